@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONSOLE := agent/console
 
-.PHONY: setup console run test lint bench
+.PHONY: setup console run test test-long lint bench
 
 setup: .venv/installed
 	@$(BIN)/sandboxd setup
@@ -17,6 +17,9 @@ run: setup console
 
 test: setup console lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-long: setup
+	$(BIN)/pytest -m long
 
 lint: .venv/installed $(CONSOLE)/node_modules
 	$(BIN)/ruff check

@@ -5,11 +5,12 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from sandboxd.agent_records import Message, Run, RunStatus
-from sandboxd.errors import Conflict, Invalid, SandboxdError
+from sandboxd.errors import Conflict, DiskFull, Invalid, SandboxdError
 from sandboxd.tasks import Tasks
 
 from . import compaction, inbox, requests, titles
@@ -58,7 +59,8 @@ class Runs:
             return known
         await setup_of(thread, self.models, given["revision"])  # It must exist.
         message = await inbox.add(thread, self._briefing.sources, key=key, **given)
-        await self.advance(thread)
+        with suppress(DiskFull):  # It is stored, and will be taken up when there is room.
+            await self.advance(thread)
         waits = any(other.id == message.id for other in thread.inbox)
         return (
             message
@@ -110,6 +112,9 @@ class Runs:
     async def _drive(self, thread: Thread) -> None:
         try:
             await self._work(thread)
+            return
+        except DiskFull:  # Not even its end can be stored, so it goes on when there is room.
+            self._drivers.pop(thread, None)
             return
         except (ModelFailed, SandboxdError) as error:
             reason = str(error)
@@ -177,7 +182,8 @@ class Runs:
                     await self.stop(thread, reason, keep_queue=True, status="timed_out")
                     return
                 if thread.run and run.seconds - thread.run.seconds >= _HEARTBEAT_SECONDS:
-                    await thread.commit(run=run)
+                    with suppress(DiskFull):
+                        await thread.commit(run=run)
             await asyncio.wait([driver], timeout=min(left, _HEARTBEAT_SECONDS))
 
     async def stop(

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Connection, literal, select
 
 from sandboxd import AsyncClient
-from sandboxd.errors import Conflict, NotFound, SandboxdError
+from sandboxd.errors import Conflict, Full, NotFound, SandboxdError
 from sandboxd.store import Store
 
 from . import requests, setup
@@ -23,6 +23,7 @@ from .team import resources
 from .team.specs import Agent, Choices, Settings
 from .thread import Thread, now
 
+_PAUSE_SECONDS = 0.5
 _FORKED = "This is a fork. It has the files, but no Python variables, processes or grants."
 
 
@@ -35,6 +36,7 @@ class Threads:
         runs.on_end = self._wake_project
         self._loaded: WeakValueDictionary[str, Thread] = WeakValueDictionary()
         self._recent: deque[Thread] = deque(maxlen=32)  # So that each call need not load it again.
+        self._forking: set[str] = set()  # Among the orphans, but still being made.
         self._loading, self._leaving_project = asyncio.Lock(), asyncio.Lock()
 
     async def get(self, workspace: str, id: str) -> Thread:
@@ -85,14 +87,17 @@ class Threads:
         if saved and not saved["id"]:
             raise Conflict(f"The files of that time were not saved: {saved['problem']}")
         orphan = {"id": row["id"], "workspace": source.workspace}
-        await self.store.write(orphans.insert().values(orphan))
+        self._forking.add(row["id"])
         try:
+            await self.store.write(orphans.insert().values(orphan))
             if saved:
                 await source.box.fork(row["id"], checkpoint=saved["id"])
             await self.store.transact(lambda db: _copy(db, source.id, row, last))
         except SandboxdError:
             await self._bury(**orphan)
             raise
+        finally:
+            self._forking.remove(row["id"])
         fork = await self.get(source.workspace, row["id"])
         async with fork.lock:
             notes = settling(fork, {}, "The thread was forked here.")
@@ -144,14 +149,30 @@ class Threads:
         await self.sources.collect()
 
     async def _bury(self, id: str, workspace: str) -> None:
-        await self.client_for(workspace).sandbox(id).delete(with_project=True)
+        try:
+            await self.client_for(workspace).sandbox(id).delete(with_project=True)
+        except Full:
+            self.store.refused.set()  # The daemon's database is on the same disk.
+            raise
         await self.store.write(orphans.delete().filter_by(id=id))
 
-    async def resume(self) -> None:
-        """After a start of the server."""
+    async def keep_going(self) -> None:
+        """Take up what was left undone: at the start, and whenever a full disk has room again."""
+        while True:
+            self.store.refused.clear()
+            with suppress(Full):
+                await self._resume()
+            await self.store.refused.wait()
+            await asyncio.sleep(_PAUSE_SECONDS)
+            while not self.store.has_room():  # noqa: ASYNC110
+                await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _resume(self) -> None:
         due = select(tables.messages.c.thread).filter_by(state="waiting")
         active = threads.c.status.in_(["running", "waiting"]) | threads.c.id.in_(due)
-        leftovers = await self.store.read(orphans.select())
+        leftovers = await self.store.read(
+            orphans.select().where(orphans.c.id.not_in([*self._forking]))
+        )
         for row in await self.store.read(threads.select().where(active)):
             self.runs.tasks.start(f"resume {row.id}", self.sync(row.workspace, row.id))
         for row in leftovers:

@@ -86,6 +86,13 @@ class Full(SandboxdError):
     code, status = "full", 503
 
 
+class DiskFull(Full):
+    def __init__(self) -> None:
+        super().__init__(
+            "The disk that holds the daemon's state is full. Free some, and try again."
+        )
+
+
 class ConnectionFailed(SandboxdError):
     """The client cannot reach the daemon."""
 
@@ -120,6 +127,10 @@ class FileProblem(SandboxdError):
         super().__init__(f"{reason}: {path!r}")
         status = self._STATUSES.get(errno_name, 409)
         self.members = {"status": status, "errno": errno_name, "reason": reason, "path": path}
+
+
+def out_of_room(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def suggestion(word: str, known: Collection[str]) -> str:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from .errors import SandboxdError
+from .errors import SandboxdError, out_of_room
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Tasks:
     def _done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            unexpected = None if isinstance(error, SandboxdError) else error
+            unexpected = None if isinstance(error, SandboxdError) or out_of_room(error) else error
             log.error("Could not %s: %s", task.get_name(), error, exc_info=unexpected)
 
     async def wait(self) -> None:

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ..errors import BY_CODE, Invalid, SandboxdError, to_problem
+from ..errors import BY_CODE, DiskFull, Invalid, SandboxdError, out_of_room, to_problem
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 _BY_STATUS = {kind.status: kind for kind in reversed(BY_CODE.values())}
@@ -54,6 +54,13 @@ async def _handle(request: Request, error: Exception) -> JSONResponse:
     return respond(SandboxdError("The daemon failed. Its log has the cause."))
 
 
+async def _handle_full_disk(_: Request, error: Exception) -> JSONResponse:
+    if not out_of_room(error):
+        raise error
+    return respond(DiskFull())
+
+
 def install(app: FastAPI) -> None:
+    app.add_exception_handler(OSError, _handle_full_disk)
     for kind in (SandboxdError, RequestValidationError, ClientDisconnect, HTTPException, Exception):
         app.add_exception_handler(kind, _handle)

@@ -19,6 +19,7 @@ from ..errors import Conflict, Full
 from ..store import Store
 from ..store.tables import blobs as table
 from ..store.tables import entries
+from ..tasks import repeat
 
 _INLINE = 64 * 1024
 _BATCH_BYTES, _BATCH_ROWS = 4 << 20, 2000
@@ -78,13 +79,20 @@ class Blobs:
         self._garbage.set()
 
     async def keep_collected(self) -> None:
+        await repeat("collect unused content", self._collect_all, 1)
+
+    async def _collect_all(self) -> None:
         """A sixteenth at a time, and for a tenth of the time at most."""
-        while await self._garbage.wait():
-            self._garbage.clear()
-            began = time.monotonic()
+        await self._garbage.wait()
+        self._garbage.clear()
+        began = time.monotonic()
+        try:
             for digit in "0123456789abcdef":
                 await self.store.transact(partial(self._collect, digit))
-            await asyncio.sleep(10 * (time.monotonic() - began))
+        except Exception:
+            self.collect_soon()
+            raise
+        await asyncio.sleep(10 * (time.monotonic() - began))
 
     def _collect(self, digit: str, db: Connection) -> None:
         unused = ~exists().where(entries.c.digest == table.c.digest)

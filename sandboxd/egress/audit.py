@@ -1,7 +1,6 @@
 """The record of every decision. It holds hosts and ports, never URLs."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
@@ -9,15 +8,12 @@ from datetime import UTC, datetime, timedelta
 
 from prometheus_client import Counter
 from sqlalchemy import Connection, bindparam, func, select
-from sqlalchemy.exc import DatabaseError
 
 from .. import access
 from ..records import LogEntry
 from ..store import Store
 from ..store.tables import audit as table
-from ..tasks import Changes
-
-log = logging.getLogger(__name__)
+from ..tasks import Changes, repeat
 
 _DECISIONS = Counter("sandboxd_decisions", "Decisions about connections.", ["verdict"])
 
@@ -102,14 +98,12 @@ class Audit:
         self._dirty.set()
 
     async def keep_written(self) -> None:
-        while True:
+        async def write() -> None:
             await self._dirty.wait()
             await asyncio.sleep(_FLUSH_SECONDS)
-            try:
-                await asyncio.shield(self.flush())
-            except DatabaseError as error:
-                log.error("Cannot write the audit log: %s", error.orig)
-                await asyncio.sleep(5)
+            await asyncio.shield(self.flush())
+
+        await repeat("write the audit log", write, 0)
 
     async def flush(self) -> None:
         async with self._flushing:
@@ -127,7 +121,7 @@ class Audit:
 
             try:
                 await self._store.transact(write)
-            except DatabaseError:
+            except Exception:
                 self._changed = changed | self._changed
                 self._dirty.set()
                 raise

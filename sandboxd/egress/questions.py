@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from sqlalchemy.exc import IntegrityError
 
 from .. import access
-from ..errors import NotFound
+from ..errors import DiskFull, NotFound
 from ..records import Question, QuestionEvent
 from ..sandboxes.sandbox import Key
 from ..store import Store
@@ -100,7 +100,8 @@ class Questions:
         id, now = secrets.token_hex(6), datetime.now(UTC)
         pending = self._add(sandbox, id, key, target, command, now)
         row = {"id": id, "sandbox": sandbox, "command": command, "asked_at": now}
-        with suppress(IntegrityError):  # The sandbox is being deleted.
+        # The sandbox is being deleted, or the question cannot outlive this daemon.
+        with suppress(IntegrityError, DiskFull):
             await self._store.write(table.insert().values(**row, **target._asdict()))
         return pending
 

@@ -61,7 +61,7 @@ class LifeCalls:
         path = SAVED_VARIABLES if left_out is None else path
         return {"path": path if os.path.exists(path) else None, "notices": left_out or []}
 
-    def hibernate(self, _: Connection) -> object:
+    def hibernate(self, connection: Connection) -> object:
         """Save what can be saved and end the rest. The answer is what the next result must say."""
         notices = self._supervisor.take_notices() + self._python.take_notices()
         notices += self._python.save(SAVED_VARIABLES) or []
@@ -73,6 +73,7 @@ class LifeCalls:
             notices.append(f"Deep sleep ended these processes and their sockets: {named}{more}.")
         with suppress(ProcessLookupError):  # So the notices hold even if the container runs on.
             os.kill(-1, signal.SIGKILL)
+        self.announce(connection, notices)
         return notices
 
     def connect(self, connection: Connection, port: int) -> object:

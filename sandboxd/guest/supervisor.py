@@ -72,7 +72,8 @@ class Supervisor:
     def announce(self, notice: str) -> None:
         """In the next command's result."""
         with lock:
-            self._notices.append(notice)
+            if notice not in self._notices:
+                self._notices.append(notice)
 
     def take_notices(self) -> list[str]:
         with lock:

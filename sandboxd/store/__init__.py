@@ -1,6 +1,7 @@
 """The daemon's database: SQLite in WAL mode, on one thread so that the event loop never waits."""
 
 import asyncio
+import shutil
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +13,13 @@ import alembic.command
 from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Executable, Row, create_engine, event
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy.exc import DatabaseError, OperationalError
 
-from ..errors import SetupError
+from ..errors import DiskFull, SetupError
 
 T = TypeVar("T")
+
+_ROOM = 16 << 20  # With less, a disk counts as full.
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
@@ -32,6 +35,9 @@ class Store:
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+        self._directory = path.parent
+        self.refused = asyncio.Event()
+        """Set when a transaction has failed for lack of room."""
         try:
             self._connection = engine.connect()
             self._transact(partial(self._migrate, package))
@@ -47,12 +53,25 @@ class Store:
         alembic.command.upgrade(config, "head")
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
-        with self._connection.begin():
-            return work(self._connection)
+        try:
+            with self._connection.begin():
+                return work(self._connection)
+        except (OperationalError, OSError):
+            if self.has_room():  # SQLite names this cause in several ways.
+                raise
+            raise DiskFull from None
+
+    def has_room(self) -> bool:
+        return shutil.disk_usage(self._directory).free > _ROOM
 
     async def transact(self, work: Callable[[Connection], T]) -> T:
         """Transactions run in the order they were asked for, and are on disk when they return."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._thread, self._transact, work)
+        except DiskFull:
+            self.refused.set()
+            raise
 
     async def write(self, *statements: Executable) -> None:
         await self.transact(lambda connection: [connection.execute(s) for s in statements])

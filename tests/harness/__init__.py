@@ -3,10 +3,10 @@
 import time
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=30, complaint="The condition never came true."):
     """Wait for a state that sends no event, and return the first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "The condition never came true."
+        assert time.monotonic() < deadline, complaint() if callable(complaint) else complaint
         time.sleep(0.02)
     return value

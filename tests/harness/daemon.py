@@ -24,7 +24,7 @@ class Daemon:
     program = (SANDBOXD,)
 
     def __init__(self, home, policy=None, env=None, templates=(), **settings):
-        self.home, self.state = home, home / "sandboxd"
+        self.home, self.state = home, settings.get("state", home / "sandboxd")
         self.policies, self.log = self.state / "policies", home / "daemon.log"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("SANDBOXD_")}
         self.env |= {"XDG_STATE_HOME": str(home), **(env or {})}
@@ -113,4 +113,5 @@ class Daemon:
                 self.docker.api.remove_container(container["Id"], force=True)
         for volume in self.volumes():
             volume.remove()
-        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+        _, found, rest = self.log.read_text().partition("Traceback")
+        assert not found, rest[:30_000]

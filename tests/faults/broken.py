@@ -1,0 +1,73 @@
+"""`python -m tests.faults.broken FLAW serve`: a daemon with a flaw that the harness must find."""
+
+import secrets
+import sys
+from contextlib import suppress
+
+from agent import cli, inbox
+from agent.threads import Threads
+from sandboxd.egress import permissions
+from sandboxd.egress.grants import Grants
+from sandboxd.egress.policy import Decision
+from sandboxd.runtime.docker import DockerRuntime
+from sandboxd.sandboxes import commands, files
+
+
+def forgets_revocations():
+    async def remove(self, holder, pattern):
+        return [pattern] * bool(self._held[holder].pop(pattern, None))
+
+    Grants.remove = remove
+
+
+def ignores_grants():
+    def decide(policy, _, target, __):
+        return Decision("allow", "anything", place=policy.place(target.host))
+
+    permissions.decide = decide
+
+
+def ignores_ids():
+    real = commands.run
+    commands.run = lambda box, given: real(
+        box, given.model_copy(update={"id": secrets.token_hex()})
+    )
+
+
+def writes_files_to_memory():
+    real = files.write
+
+    def write(sandbox, path, *rest):
+        return real(sandbox, path.replace("files/", "/dev/shm/"), *rest)
+
+    files.write = write
+
+
+def loses_messages():
+    real = inbox.deliver
+
+    async def deliver(thread, briefing, setup, messages, run, **more):
+        await real(thread, briefing, setup, [], run, **more)
+        await inbox.save(thread, [inbox.replace(m, state="delivered") for m in messages])
+
+    inbox.deliver = deliver
+
+
+def leaves_runs():
+    async def sync(*_):
+        pass
+
+    Threads.sync = sync
+
+
+def leaves_volumes():
+    async def remove(self, id):
+        with suppress(Exception):
+            self._api.remove_container(self.container_name(id), force=True)
+
+    DockerRuntime.remove = remove
+
+
+if __name__ == "__main__":
+    globals()[sys.argv.pop(1)]()
+    cli.main()
