@@ -100,12 +100,15 @@ def test_a_working_job_keeps_it_awake_up_to_a_limit_and_a_server_does_not(start_
     daemon = start_daemon(idle_seconds=1, reconcile_seconds=0.2, templates=templates)
     job, brief, server, deep = map(daemon.client.sandbox, ["job", "brief", "server", "deep"])
     brief.wake(template="brief")
-    for box in (job, brief):
+    starved = daemon.client.sandbox("starved")
+    starved.wake()
+    daemon.container(starved).update(cpu_quota=3000)  # What it would get on a crowded host.
+    for box in (starved, job, brief):
         box.exec("while :; do :; done &")
     server.start("python -m http.server")
     deep.wake(template="deep")
     expected = {"job": "awake", "brief": "asleep", "server": "asleep", "deep": "deep-asleep"}
-    until(lambda: states(daemon) == expected)
+    until(lambda: states(daemon) == expected | {"starved": "awake"})
 
 
 def test_a_removed_volume_comes_back_from_the_latest_checkpoint(daemon, box):

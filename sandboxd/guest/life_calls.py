@@ -52,7 +52,7 @@ class LifeCalls:
             "cpu": self._monitor.cpu,
             "disk": quota.used if quota.measured_at else None,
             "since_command": self._supervisor.idle_seconds(),
-            "since_work": now - self._monitor.worked_at,
+            "since_work": self._monitor.seconds_at_rest(),
         }
 
     def save_variables(self, _: Connection, path: str) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import signal
 import threading
 import time
@@ -18,12 +19,25 @@ from .supervisor import Supervisor
 _TICK, _SMOOTHING = 0.2, 2
 # Less than these is an idle server's housekeeping: a share of one core, and bytes in a second.
 _WORKING_CPU, _WORKING_TRAFFIC = 0.05, 2000
+# On a crowded host a job gets less than that share, but it wants a core at tick after tick.
+_STARVED_CPU, _STARVED_TICKS = 0.002, 3
 
 
 def _traffic() -> int:
     """All connections, also those that leave, cross the loopback device."""
     with open("/proc/net/dev") as table:
         return int(table.read().partition("lo:")[2].split()[0])
+
+
+def _runnable() -> bool:
+    """Whether any thread has a core or is waiting for one."""
+    for pid in families.processes():
+        with suppress(OSError):
+            for task in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{task}/stat", "rb", buffering=0) as status:
+                    if status.read(512).rpartition(b") ")[2].startswith(b"R"):
+                        return True
+    return False
 
 
 def _written() -> Counter[int]:
@@ -43,10 +57,15 @@ class Monitor:
         self._started = threading.Event()
         supervisor.on_start, supervisor.on_finish = self._on_start, self._on_finish
         self.cpu = self._traffic = 0.0
-        self.worked_at = 0.0
+        self._worked_at = self._looked_at = 0.0
+
+    def seconds_at_rest(self) -> float:
+        """As far as has been seen: on a crowded host a look may be long in coming."""
+        return (self._looked_at if self._started.is_set() else time.monotonic()) - self._worked_at
 
     def _on_start(self) -> None:
         if not self._started.is_set():
+            self._worked_at = self._looked_at = time.monotonic()
             self._started.set()
         if self._quota.problem:
             self._quota.measure()
@@ -73,7 +92,7 @@ class Monitor:
 
     def _watch(self) -> None:
         time.sleep(_TICK / 10)  # The command that woke us goes first.
-        counts = self._counts()
+        counts, wanting = self._counts(), 0
         while True:
             used = self._quota.used
             time.sleep(_TICK)
@@ -87,11 +106,16 @@ class Monitor:
             self._traffic += weight * (traffic / seconds - self._traffic)
             with lock:
                 if not any(families.processes()):
-                    self.cpu = self._traffic = 0
+                    self.cpu = self._traffic = self._worked_at = 0
                     self._started.clear()
                     return
-            if self.cpu > _WORKING_CPU or self._traffic > _WORKING_TRAFFIC:
-                self.worked_at = time.monotonic()
+            working = self.cpu > _WORKING_CPU or self._traffic > _WORKING_TRAFFIC
+            starved = not working and cpu / seconds > _STARVED_CPU and _runnable()
+            wanting = wanting + 1 if starved else 0
+            if working or wanting >= _STARVED_TICKS:
+                self._worked_at = self._looked_at = time.monotonic()
+            elif not wanting:
+                self._looked_at = time.monotonic()
 
     def _stop_writer(self) -> None:
         """Going over has made large writes fail. Whoever still grows the files is killed."""
