@@ -123,4 +123,8 @@ def test_an_engine_restart(box, tmp_path):
                 assert result.stdout == f"{each.thread}\n" and "restarted" in result.notices[0]
             with pytest.raises(errors.CommandLost):
                 awake.exec("read", id="lost")
+            asleep.sleep(deep=True)
+            engine.wedge(daemon.container(asleep))
+            result = asleep.exec("echo $(<kept)")
+            assert result.stdout == "asleep\n" and "made again" in result.notices[0]
             until(lambda: daemon.pool() == 3 and len(daemon.containers()) == 5)

@@ -4,6 +4,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
+from ..errors import EngineError
 from ..templates import Template
 
 
@@ -12,6 +13,10 @@ class Status(Enum):
     FROZEN = auto()
     STOPPED = auto()
     MISSING = auto()
+
+
+class Wedged(EngineError):
+    """The engine will never start this container again, though it can make another."""
 
 
 class Runtime(Protocol):
@@ -25,7 +30,7 @@ class Runtime(Protocol):
         """Make a stopped container. Working files that exist under this id are kept."""
 
     async def start(self, id: str) -> None:
-        """Does nothing to a running container. Fails on a missing or frozen one."""
+        """Does nothing to a running container. Fails on a missing, frozen or `Wedged` one."""
 
     async def stop(self, id: str) -> None:
         """End all processes at once. Does nothing to a stopped container."""
@@ -35,6 +40,9 @@ class Runtime(Protocol):
 
     async def thaw(self, id: str) -> None:
         """Fails unless the container is frozen."""
+
+    async def discard(self, id: str) -> None:
+        """Remove the container, if it is there, and keep the working files."""
 
     async def remove(self, id: str) -> None:
         """Remove the container and the working files, in any state. Either may be gone already."""

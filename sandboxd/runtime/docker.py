@@ -1,6 +1,7 @@
 """The Runtime on a Docker engine, and the engine's images. The only importer of `docker`."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from docker.types import LogConfig, Mount, Ulimit
 from ..errors import EngineError
 from ..guest import HOME, LINK_DIR, PROJECT
 from ..templates import Template
-from . import Status
+from . import Status, Wedged
 
 T = TypeVar("T")
 
@@ -25,6 +26,9 @@ _CPU_PERIOD = 100_000
 _DELETED = 2  # A kind of change.
 _STATUSES = {"running": Status.RUNNING, "paused": Status.FROZEN}
 
+# An engine that stops while it starts a container leaves containerd with a task under its id.
+# No status code tells that from a passing failure.
+_STALE_TASK = re.compile(r"task \w+: already exists|id already in use|start shim: .*file exists")
 _GUEST_PARENT = "/opt/sandboxd"
 _BOOT = f"import sys; sys.path.append('{_GUEST_PARENT}'); from guest.main import main; main()"
 # No command gets these: see guest/privileges.py.
@@ -174,7 +178,10 @@ class DockerRuntime:
         )
 
     async def start(self, id: str) -> None:
-        await self._run(self._api.start, self.container_name(id))
+        try:
+            await self._run(self._api.start, self.container_name(id))
+        except EngineError as error:
+            raise Wedged(error) if _STALE_TASK.search(str(error)) else error from error.__cause__
 
     async def stop(self, id: str) -> None:
         await self._run(self._api.stop, self.container_name(id))
@@ -185,8 +192,11 @@ class DockerRuntime:
     async def thaw(self, id: str) -> None:
         await self._run(self._api.unpause, self.container_name(id))
 
-    async def remove(self, id: str) -> None:
+    async def discard(self, id: str) -> None:
         await self._find(self._api.remove_container, id, force=True, v=True)
+
+    async def remove(self, id: str) -> None:
+        await self.discard(id)
         await self._find(self._api.remove_volume, id)
 
     async def status(self, id: str) -> Status:

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ..errors import SandboxFailed
-from ..runtime import Status
+from ..runtime import Status, Wedged
 
 if TYPE_CHECKING:
     from .sandbox import Sandbox
@@ -22,8 +22,8 @@ RESTARTED = (
     " variables are gone."
 )
 _REMADE = (
-    "The sandbox's container had been removed and was made again. Its working files are intact;"
-    " its processes, its Python variables and files outside /home/user are gone."
+    "The sandbox's container was removed or broken, and was made again. Its working files are"
+    " intact; its processes, its Python variables and files outside /home/user are gone."
 )
 _EMPTIED = (
     "The sandbox's container and its working files had been removed. It starts from its latest"
@@ -68,4 +68,11 @@ async def _restart(sandbox: Sandbox, status: Status) -> None:
         await sandbox.update(notices=[RESTARTED])
     if sandbox.record.notices:
         log.info("Starting a sandbox again", extra=sandbox.labels)
-    await runtime.start(sandbox.id)
+    try:
+        await runtime.start(sandbox.id)
+    except Wedged as error:
+        if status is Status.MISSING:
+            raise
+        log.warning("Replacing a container that cannot start: %s", error, extra=sandbox.labels)
+        await runtime.discard(sandbox.id)
+        await _restart(sandbox, Status.MISSING)

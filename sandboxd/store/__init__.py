@@ -19,6 +19,7 @@ from ..errors import DiskFull, SetupError
 
 T = TypeVar("T")
 
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _ROOM = 16 << 20  # With less, a disk counts as full.
 
 
@@ -33,7 +34,8 @@ class Store:
         """`package` has the migrations."""
         engine = create_engine(URL.create("sqlite", database=str(path)))
         event.listen(engine, "connect", _configure)
-        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        # If another program has the file locked, SQLite waits at the start, but fails midway.
+        event.listen(engine, "begin", lambda db: db.exec_driver_sql("BEGIN IMMEDIATE"))
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._directory = path.parent
         self.refused = asyncio.Event()
@@ -56,10 +58,10 @@ class Store:
         try:
             with self._connection.begin():
                 return work(self._connection)
-        except (OperationalError, OSError):
-            if self.has_room():  # SQLite names this cause in several ways.
-                raise
-            raise DiskFull from None
+        except OperationalError as error:
+            if getattr(error.orig, "sqlite_errorcode", None) in _NO_ROOM:
+                raise DiskFull from None
+            raise
 
     def has_room(self) -> bool:
         return shutil.disk_usage(self._directory).free > _ROOM

@@ -75,6 +75,7 @@ class Trial:
                 stop.set()
         for work in self._work:
             work.result()
+        self.model.steps.clear()
         for worker in self.workers:
             worker.check()
         self._check_nothing_is_orphaned()

@@ -114,4 +114,4 @@ class Daemon:
         for volume in self.volumes():
             volume.remove()
         _, found, rest = self.log.read_text().partition("Traceback")
-        assert not found, rest[:30_000]
+        assert not found, re.sub(r".*site-packages.*(\n    .*)*\n", "", rest)[:5000]

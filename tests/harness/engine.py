@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import docker
+import psutil
 
 from . import until
 
@@ -46,6 +47,11 @@ class PrivateEngine:
         self._process.terminate()
         self._process.wait(60)
 
+    def wedge(self, container):
+        """Leave what a start leaves that the engine's stop cuts short."""
+        tasks = "exec-root/containerd/daemon/io.containerd.runtime.v2.task"
+        (self._home / tasks / f"test-{os.getpid()}" / container.id).mkdir()
+
     def import_tiny_image(self, box):
         """Python, bash and their libraries, taken from a sandbox: the least that an image needs."""
         pack = box.stream(
@@ -62,4 +68,10 @@ class PrivateEngine:
 
     def __exit__(self, *_):
         self.stop()
+        # A start that our stop cut short leaves its shim behind.
+        for shim in psutil.process_iter(["cmdline"]):
+            if any(word.startswith(f"{self._home}/") for word in shim.info["cmdline"] or []):
+                with suppress(psutil.NoSuchProcess):
+                    for process in (*shim.children(recursive=True), shim):
+                        process.kill()
         shutil.rmtree(self._home)
