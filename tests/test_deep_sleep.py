@@ -108,7 +108,9 @@ def test_a_working_job_keeps_it_awake_up_to_a_limit_and_a_server_does_not(start_
     server.start("python -m http.server")
     deep.wake(template="deep")
     expected = {"job": "awake", "brief": "asleep", "server": "asleep", "deep": "deep-asleep"}
-    until(lambda: states(daemon) == expected | {"starved": "awake"})
+    for _ in range(3):  # The server's way back to sleep is our clock.
+        until(lambda: states(daemon) == expected | {"starved": "awake"})
+        server.wake()
 
 
 def test_a_removed_volume_comes_back_from_the_latest_checkpoint(daemon, box):

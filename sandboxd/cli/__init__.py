@@ -1,47 +1,60 @@
-"""The `sandboxd` command. Server code is imported only by the commands that need it."""
+"""The `sandboxd` command. It imports only what the chosen command needs, to start quickly."""
 
+import gc
 import sys
+from collections.abc import Sequence
+from importlib import import_module
 
 import typer
 
 from ..errors import SandboxdError
-from . import (
-    checkpoints,
-    copying,
-    execute,
-    host,
-    mcp,
-    network,
-    policy,
-    ports,
-    questions,
-    sandboxes,
-    shell,
-    tokens,
-)
 from .printing import complain
 
 _FAILED = 125  # As `docker run` and `timeout` do, so that it is not taken for a command's code.
-
-app = typer.Typer(
-    help="The self-hosted place where AI agents run code.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (
-    *(host, execute, shell, copying, sandboxes, checkpoints, ports),
-    *(network, questions, policy, tokens, mcp),
-):
-    app.add_typer(module.app)
-app.add_typer(tokens.workspace)
+# Each has an `app`. They are searched in this order, so the busiest come first.
+_MODULES = [
+    f"{__name__}.{name}"
+    for name in (
+        *("execute", "copying", "sandboxes", "shell", "host", "checkpoints", "ports"),
+        *("network", "questions", "policy", "tokens", "mcp"),
+    )
+]
 
 
-def main(extension: object = None) -> None:
-    """`extension` is for `serve`: see `daemon.server.Extension`."""
+def _words(app: typer.Typer) -> set[object]:
+    """Those that can follow `sandboxd` to reach this app."""
+    if isinstance(app.info.name, str):
+        return {app.info.name}
+    groups = [group.typer_instance for group in app.registered_groups if group.typer_instance]
+    commands = {c.name or getattr(c.callback, "__name__", None) for c in app.registered_commands}
+    return {word for group in groups for word in _words(group)} | commands
+
+
+def _load(modules: Sequence[str], word: str) -> list[typer.Typer]:
+    """The app that has this command, or else all of them."""
+    apps = []
+    for module in modules:
+        apps.append(import_module(module).app)
+        if word in _words(apps[-1]):
+            return apps[-1:]
+    return apps
+
+
+def main(extension: object = None, modules: Sequence[str] = ()) -> None:
+    """`extension` is for `serve`: see `daemon.server.Extension`. `modules` add commands."""
+    app = typer.Typer(
+        help="The self-hosted place where AI agents run code.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    word = "".join(sys.argv[1:2])
+    for part in _load([*_MODULES, *modules], word):
+        app.add_typer(part)
+    gc.freeze()  # Or the exit would spend a tenth of a short command's time on what is loaded.
     try:
         app(prog_name="sandboxd", obj=extension)
     except (SandboxdError, OSError) as error:
         complain(error)
-        sys.exit(_FAILED if sys.argv[1:2] in (["exec"], ["python"], ["attach"], ["shell"]) else 1)
+        sys.exit(_FAILED if word in ("exec", "python", "attach", "shell") else 1)

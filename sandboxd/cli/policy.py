@@ -138,14 +138,13 @@ def learn(
 def _ask(box: Sandbox, answers: dict[tuple[str, int], str]) -> None:
     for question in box.network.pending():
         questions.show(question)
-        while (word := questions.prompt(_CHOICES)) not in ("y", "yes", "n", "no", "d", "deny"):
-            pass
-        answers[question.host, question.port] = word[0]
-        box.network.answer(question.id, word[0] == "y")
+        choice = questions.choose(_CHOICES, "yes", "no", "deny")
+        answers[question.host, question.port] = choice
+        box.network.answer(question.id, choice == "yes")
 
 
 def _bundle(answers: dict[tuple[str, int], str]) -> str:
-    allowed = sorted(target for target, word in answers.items() if word == "y")
-    denied = sorted({host for (host, _), word in answers.items() if word == "d"})
+    allowed = sorted(target for target, word in answers.items() if word == "yes")
+    denied = sorted({host for (host, _), word in answers.items() if word == "deny"})
     lists = {"allow": [f"{host}:{port}" for host, port in allowed], "deny": denied}
     return "".join(f"{key} = {json.dumps(hosts, indent=2)}\n" for key, hosts in lists.items())

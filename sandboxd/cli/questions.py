@@ -72,6 +72,14 @@ def prompt(text: str) -> str:
     return input(text).strip().lower()
 
 
+def choose(text: str, *choices: str) -> str:
+    """Asks until one is typed, whole or by its first letter."""
+    by_word = {word: choice for choice in choices for word in (choice, choice[0])}
+    while (word := prompt(text)) not in by_word:
+        pass
+    return by_word[word]
+
+
 def _settle(network: Network, question: Question) -> None:
     choices = "Allow? [y]es, a time such as 15m, [e]veryone, [n]o, [s]kip: "
     while (word := prompt(choices)) not in ("s", "skip"):

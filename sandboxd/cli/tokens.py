@@ -1,4 +1,4 @@
-"""`sandboxd token`."""
+"""`sandboxd token` and `sandboxd workspace`."""
 
 from typing import Annotated
 
@@ -10,11 +10,14 @@ from ..records import Role
 from .arguments import Json, Lasting
 from .printing import print_records
 
-app = typer.Typer(name="token", help="Make, list and revoke tokens.", no_args_is_help=True)
+app = typer.Typer()
+token = typer.Typer(name="token", help="Make, list and revoke tokens.", no_args_is_help=True)
 workspace = typer.Typer(name="workspace", help="Make and list workspaces.", no_args_is_help=True)
+app.add_typer(token)
+app.add_typer(workspace)
 
 
-@app.command()
+@token.command()
 def create(
     role: Annotated[Role, Option(case_sensitive=False)],
     member: Annotated[str | None, Option(help="Whose it is, as the audit log shows it.")] = None,
@@ -24,7 +27,7 @@ def create(
     print(Client().tokens.create(role, member, seconds=seconds).secret)
 
 
-@app.command()
+@token.command()
 def ls(as_json: Json = False) -> None:
     """List tokens."""
     print_records(
@@ -38,7 +41,7 @@ def ls(as_json: Json = False) -> None:
     )
 
 
-@app.command()
+@token.command()
 def revoke(
     id: Annotated[str, Argument(help="A token's id, or a member for all of theirs.")],
 ) -> None:

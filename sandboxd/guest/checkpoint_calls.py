@@ -51,7 +51,7 @@ def _look(directory: str) -> tuple[dict[str, int], list[str]]:
                 status = os.lstat(name, dir_fd=fd)
             except FileNotFoundError:
                 continue
-            stamps[name] = hash((status.st_ctime_ns, status.st_ino))
+            stamps[name] = _stamp(status)
             if status.st_mode & 0o170000 == stat.S_IFDIR:
                 below.append(name)
     finally:

@@ -1,4 +1,4 @@
-"""`sandboxd chat`."""
+"""The two ways to talk to the agent: `sandboxd chat` and `sandboxd console`."""
 
 import json
 import shlex
@@ -41,6 +41,13 @@ def chat(
         session.thread.upload(path)
     with suppress(EOFError):
         session.converse()
+
+
+@app.command()
+def console() -> None:
+    """Print a link that opens the console with the token in use."""
+    client = Client()
+    print(f"{client.url}/#token={client.token}")
 
 
 class _Chat:
@@ -128,10 +135,8 @@ class _Chat:
             for question in self._client.sandbox(self.thread.id).network.pending():
                 if question.id == request.id:
                     questions.show(question)
-            words = ("y", "yes", "n", "no")
-            while (word := questions.prompt(f"Allow {plain(request.text)}? [y/n] ")) not in words:
-                pass
-            self.thread.answer(request, allow=word[0] == "y")
+            choice = questions.choose(f"Allow {plain(request.text)}? [y/n] ", "yes", "no")
+            self.thread.answer(request, allow=choice == "yes")
 
     def _show(self, event: Event, replay: bool = False) -> None:
         self._seen, data = event.id or self._seen, event.data

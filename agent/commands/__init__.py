@@ -1,0 +1,1 @@
+"""What the agent adds to the `sandboxd` command. These use the public client alone."""
