@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONSOLE := agent/console
 
-.PHONY: setup console run test test-long lint bench
+.PHONY: setup console run test test-long lint bench bench-interfaces bench-load
 
 setup: .venv/installed
 	@$(BIN)/sandboxd setup
@@ -31,6 +31,9 @@ lint: .venv/installed $(CONSOLE)/node_modules
 
 bench: setup .venv-peers/installed
 	$(BIN)/python -m benchmarks $(ROWS)
+
+bench-interfaces bench-load: bench-%: setup
+	$(BIN)/python -m benchmarks.$*
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' || { \

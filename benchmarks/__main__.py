@@ -1,20 +1,23 @@
 """`python -m benchmarks [ROW...]`. Contenders take turns, so they share the machine's moods."""
 
 import json
-import statistics
 import subprocess
 import sys
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from statistics import median
 
 from sandboxd.host import engine, image
 
-from .rows import ROWS
+from . import chart
+from .figures import figure, p99, print_head, print_row
+from .rows import CHARTED, ROWS
 
 HERE = Path(__file__).parent
 PEERS_PYTHON = HERE.parent / ".venv-peers/bin/python"
 NAMES = {"docker_sdk": "Docker SDK", "swe_rex": "SWE-ReX", "squid": "Squid"}
+NAMES |= {"llm_sandbox": "llm-sandbox", "docker_cli": "`docker exec`", "no_proxy": "no proxy"}
 NAMES |= {"sandboxd.bash": "our `true` in bash", "sandboxd.early_step": "our step 10"}
 
 
@@ -40,22 +43,26 @@ def measure(row, worker):
     for _ in range(row.rounds):
         for name, turn in turns.items():
             samples[name] += sample(*turn)
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return samples
 
 
-def report(row, medians):
-    def figure(name):
-        value = medians[name]
-        return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {row.unit}"
+def report(row, samples):
+    """Prints the row, and returns its bar for the chart."""
 
-    peers, verdicts = [], []
-    for name, target in row.targets.items():
-        ratio = medians[name] / medians["sandboxd"]
-        peers.append(f"{NAMES.get(name, name)} {figure(name)}")
-        goal = f" of {target}x" + " **missed**" * (ratio < target) if target else ""
-        verdicts.append(f"{ratio:.2f}x{goal}")
-    cells = [row.title, figure("sandboxd"), "; ".join(peers), "; ".join(verdicts)]
-    print("|", " | ".join(cells), "|", flush=True)
+    def summary(name):
+        return f"{figure(median(samples[name]))} ({figure(p99(samples[name]))}) {row.unit}"
+
+    ratios = {name: median(samples[name]) / median(samples["sandboxd"]) for name in row.targets}
+    missed = {name for name, target in row.targets.items() if target and ratios[name] < target}
+    peers = [
+        f"{NAMES.get(name, name)} {summary(name)}: {ratios[name]:.2f}x"
+        + f" of {target}x" * bool(target)
+        + " **missed**" * (name in missed)
+        for name, target in row.targets.items()
+    ]
+    print_row(row.title, summary("sandboxd"), "<br>".join(peers))
+    best = min(ratios.keys() - {"no_proxy"}, key=ratios.get)
+    return f"{row.title.replace('`', '')} ({NAMES.get(best, best)})", ratios[best], not missed
 
 
 def main(chosen):
@@ -66,12 +73,13 @@ def main(chosen):
         "image": image.ensure(docker),
         "peers_image": image.derive(docker, HERE / "image", "sandboxd-peers"),
     }
-    print("| Work | sandboxd | Peers | Ratio, of target |\n|---|---|---|---|")
+    print_head("Work", "sandboxd", "Peers, and the ratio")
     with ExitStack() as stack:
         worker = cache(lambda name: stack.enter_context(start(name, setting)))
-        for row in ROWS:
-            if row.name in chosen or not chosen:
-                report(row, measure(row, worker))
+        rows = [row for row in ROWS if row.name in chosen or not chosen]
+        bars = [report(row, measure(row, worker)) for row in rows]
+    if not chosen:
+        (HERE.parent / "docs/benchmarks.svg").write_text(chart.draw(bars[: len(CHARTED)]))
 
 
 if __name__ == "__main__":

@@ -2,10 +2,24 @@
 
 import io
 import tarfile
+import tempfile
+from functools import cached_property
 
 import docker
 
-from . import LARGE, MAKE_LARGE, MAKE_SMALL_TREE, SMALL, Stopwatch, large
+from . import (
+    BURST,
+    FILES,
+    LARGE,
+    MAKE_LARGE,
+    MAKE_SMALL_TREE,
+    SMALL,
+    Stopwatch,
+    at_once,
+    count_files,
+    large,
+    make_files,
+)
 
 HOME = "/home/user"
 
@@ -20,7 +34,7 @@ def _tar(name, data):
 
 class Contender:
     def __init__(self, stack, image, **_):
-        self.client, self.image = docker.from_env(), image
+        self.client, self.image, self._stack = docker.from_env(max_pool_size=BURST), image, stack
         self.container = self._run()
         stack.callback(self.container.remove, force=True)
         self.container.exec_run(["bash", "-c", MAKE_LARGE])
@@ -38,6 +52,51 @@ class Contender:
         return watch.ms
 
     warm_thread = cold_thread  # It has no pool.
+
+    def burst(self):
+        def first_result(_):
+            container = self._run()
+            assert container.exec_run(["true"]).exit_code == 0
+            return container
+
+        ms, containers = at_once(first_result)
+        at_once(lambda number: containers[number].remove(force=True))
+        return ms
+
+    @cached_property
+    def terminal(self):
+        return self.container.exec_run(["cat"], tty=True, stdin=True, socket=True).output._sock
+
+    def keystroke(self):
+        terminal = self.terminal
+        with Stopwatch() as watch:
+            terminal.sendall(b"x")
+            assert terminal.recv(100) == b"x"
+        return watch.ms
+
+    @cached_property
+    def files(self):
+        return make_files(self._stack.enter_context(tempfile.TemporaryDirectory()))
+
+    def files_in(self):
+        files = self.files
+        self.container.exec_run(["rm", "-rf", "files"])
+        with Stopwatch() as watch:
+            with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+                archive.add(files, "files")
+            assert self.container.put_archive(HOME, buffer.getvalue())
+        return watch.ms
+
+    def files_out(self):
+        if self.container.exec_run(["test", "-e", "files"]).exit_code:
+            self.files_in()
+        with tempfile.TemporaryDirectory() as directory:
+            with Stopwatch() as watch:
+                content = b"".join(self.container.get_archive(f"{HOME}/files")[0])
+                with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+                    archive.extractall(directory, filter="data")
+            assert count_files(directory) == FILES
+        return watch.ms
 
     def true(self):
         with Stopwatch() as watch:

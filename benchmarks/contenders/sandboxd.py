@@ -6,18 +6,26 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
+from websockets.sync.client import connect
+
 from tests.harness import until
 from tests.harness.daemon import Daemon
 
 from .. import loop
 from . import (
+    FILES,
     LARGE,
     MAKE_LARGE,
     MAKE_SMALL_TREE,
     MAKE_TREE,
+    RARE_WORD,
     SMALL,
     Stopwatch,
+    at_once,
+    conversations,
+    count_files,
     large,
+    make_files,
     memory,
     tunnels,
 )
@@ -60,6 +68,73 @@ class Contender(tunnels.Rows):
 
     def cold_thread(self):
         return self._new_thread(self.poolless)
+
+    def burst(self):
+        def first_result(_):
+            self._true(box := self.daemon.client.sandbox(secrets.token_hex(4)))
+            return box
+
+        ms, boxes = at_once(first_result)
+        at_once(lambda number: boxes[number].delete())
+        self._settle()
+        return ms
+
+    def cli(self):
+        with Stopwatch() as watch:
+            self.daemon.cli("exec", self.box.thread, "--", "true", check=True, timeout=None)
+        return watch.ms
+
+    @cached_property
+    def terminal(self):
+        url = f"ws{self.daemon.url[4:]}/v1/sandboxes/typist/terminals/main"
+        terminal = self._stack.enter_context(
+            connect(url, additional_headers=self.daemon.client.headers, proxy=None)
+        )
+        terminal.send(b"exec cat <(echo $((6 * 7))done) -\n")
+        while b"42done" not in terminal.recv():
+            pass
+        self._settle()
+        return terminal
+
+    def keystroke(self):
+        terminal = self.terminal
+        with Stopwatch() as watch:
+            terminal.send(b"x")
+            assert terminal.recv() == b"x"
+        return watch.ms
+
+    @cached_property
+    def files(self):
+        return make_files(self._stack.enter_context(tempfile.TemporaryDirectory()))
+
+    def files_in(self):
+        files = self.files
+        self.box.exec("rm -rf files")
+        with Stopwatch() as watch:
+            self.box.files.upload(files, "files")
+        assert self.box.exec("find files -type f | wc -l").stdout == f"{FILES}\n"
+        return watch.ms
+
+    def files_out(self):
+        if not self.box.files.exists("files"):
+            self.files_in()
+        with tempfile.TemporaryDirectory() as directory:
+            with Stopwatch() as watch:
+                self.box.files.download("files", directory)
+            assert count_files(directory) == FILES
+        return watch.ms
+
+    @cached_property
+    def talkative(self):
+        for text in conversations():
+            self.daemon.client.create_thread().send(text)
+        return self.daemon.client
+
+    def search(self):
+        client = self.talkative
+        with Stopwatch() as watch:
+            assert len(client.threads(RARE_WORD)) == 10
+        return watch.ms
 
     def true(self):
         return self._true(self.box)

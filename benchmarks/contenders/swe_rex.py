@@ -40,6 +40,8 @@ class Contender:
         self.run(deployment.stop())
         return watch.ms
 
+    warm_thread = cold_thread
+
     def memory(self):
         deployment = self._deploy()
         self._time(deployment.runtime.execute(Command(command=["true"])))

@@ -7,7 +7,7 @@ import time
 import docker
 
 HUGE = 1_000_000_000
-_NGINX = """
+NGINX = """
 truncate -s {huge} /srv/huge; truncate -s 1000 /srv/small
 echo 'daemon off; events {{}} http {{ access_log off; sendfile on;
   server {{ listen 127.0.0.1:{port}; root /srv; }} }}' >/tmp/nginx.conf
@@ -31,7 +31,7 @@ def serve(stack, image, script):
 
 
 def origin(stack, image):
-    return serve(stack, image, _NGINX)[1]
+    return serve(stack, image, NGINX)[1]
 
 
 class Rows:
@@ -49,3 +49,18 @@ class Rows:
 
     def new_tunnel(self):
         return self._fetch("small?[1-200]", 1000)
+
+
+class Proxy(Rows):
+    """A peer on loopback, without a cache or an access log."""
+
+    script: str
+
+    def __init__(self, stack, peers_image, **_):
+        self.origin = origin(stack, peers_image)
+        self.container, self.port = serve(stack, peers_image, self.script)
+
+    def curl(self, *arguments):
+        *options, path = arguments
+        route = [f"-x127.0.0.1:{self.port}", f"http://127.0.0.1:{self.origin}/{path}"]
+        return self.container.exec_run(["curl", *options, *route]).output.decode()

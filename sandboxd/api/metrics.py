@@ -1,5 +1,6 @@
 """`/metrics`, for Prometheus. They cover all workspaces, and name no thread or host."""
 
+import asyncio
 from collections import Counter
 
 from fastapi import APIRouter
@@ -14,6 +15,7 @@ from .services import Services
 _SANDBOXES = Gauge("sandboxd_sandboxes", "Sandboxes.", ["state"])
 _POOL = Gauge("sandboxd_pool", "Started containers that wait for a thread.", ["template"])
 _MEMORY = Gauge("sandboxd_resident_memory_bytes", "What resident sandboxes hold.")
+_TASKS = Gauge("sandboxd_tasks", "Tasks on the event loop.")
 _QUESTIONS = Gauge("sandboxd_questions", "Questions that wait for a person.")
 
 
@@ -29,4 +31,5 @@ def add_routes(router: APIRouter, services: Services) -> None:
             _POOL.labels(name).set(len(pool))
         _MEMORY.set(sum(each.memory for each in usage))
         _QUESTIONS.set(len(services.gate.questions.all()))
+        _TASKS.set(len(asyncio.all_tasks()))
         return generate_latest().decode()

@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from collections import namedtuple
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import pexpect
 from sandboxd import Client
 
 SANDBOXD = str(Path(sys.executable).with_name("sandboxd"))
+Footprint = namedtuple("Footprint", "memory descriptors tasks")
 
 
 class Daemon:
@@ -74,6 +76,11 @@ class Daemon:
 
     def pool(self):
         return self.http.get("/healthz").json()["pool"]
+
+    def footprint(self):
+        metrics = dict(re.findall(r"^(\w+) (.+)", self.http.get("/metrics").text, re.MULTILINE))
+        names = "process_resident_memory_bytes", "process_open_fds", "sandboxd_tasks"
+        return Footprint(*(int(float(metrics[name])) for name in names))
 
     def cli(self, *arguments, **options):
         if "input" not in options:

@@ -37,6 +37,7 @@ class Script:
     def __init__(self):
         self.steps, self.requests, self.asides, self.complaints = deque(), [], [], []
         self.release, self.window = threading.Event(), 10**9
+        self.otherwise = lambda _: Step("Done.")
         self.title = Step('{"title": "A fuller title", "summary": "In short.", "tags": ["demo"]}')
 
     def will(self, *steps):
@@ -52,7 +53,7 @@ class Script:
             return Step("prompt is too long: maximum context length exceeded", status=400)
         if request.get("tools"):
             self.requests.append(request)
-            return self.steps.popleft() if self.steps else Step("Done.")
+            return self.steps.popleft() if self.steps else self.otherwise(request)
         self.asides.append(request)
         return self.title if "JSON alone" in json.dumps(request) else Step("Notes.")
 
