@@ -3,6 +3,7 @@
 import secrets
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
 from agent import cli, inbox
 from agent.threads import Threads
@@ -44,13 +45,15 @@ def writes_files_to_memory():
 
 
 def loses_messages():
-    real = inbox.deliver
+    real = inbox.add
 
-    async def deliver(thread, briefing, setup, messages, run, **more):
-        await real(thread, briefing, setup, [], run, **more)
-        await inbox.save(thread, [inbox.replace(m, state="delivered") for m in messages])
+    async def add(thread, *arguments, **given):
+        message = await real(thread, *arguments, **given)
+        if message.text.endswith(("3", "7")):
+            await inbox.save(thread, [replace(message, state="removed")])
+        return message
 
-    inbox.deliver = deliver
+    inbox.add = add
 
 
 def leaves_runs():
