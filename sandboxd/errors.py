@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 _TYPE_PREFIX = "urn:sandboxd:"
+_MAX_DETAIL = 4000
 
 
 class SandboxdError(Exception):
@@ -136,9 +137,15 @@ def out_of_room(error: BaseException) -> bool:
 def suggestion(word: str, known: Collection[str]) -> str:
     import difflib
 
-    if close := difflib.get_close_matches(word, known, n=1):
+    if close := difflib.get_close_matches(word[:200], known, n=1):  # Its cost is quadratic.
         return f"Did you mean {close[0]!r}?"
     return f"The choices are: {', '.join(sorted(known))}."
+
+
+def _shortened(detail: str) -> str:
+    """An error may quote its input, however large that was."""
+    half = _MAX_DETAIL // 2
+    return detail if len(detail) <= _MAX_DETAIL else f"{detail[:half]} [...] {detail[-half:]}"
 
 
 def to_problem(error: SandboxdError) -> dict[str, Any]:
@@ -146,7 +153,7 @@ def to_problem(error: SandboxdError) -> dict[str, Any]:
         "type": _TYPE_PREFIX + error.code,
         "title": error.code.replace("-", " ").capitalize(),
         "status": error.status,
-        "detail": str(error),
+        "detail": _shortened(str(error)),
         **(error.members if isinstance(error, FileProblem) else {}),
     }
 

@@ -25,6 +25,7 @@ from ..settings import Settings
 from ..tasks import Tasks
 from ..templates import Template
 from . import assembly, logs, state
+from .protocol import BoundedHttp
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ async def _serve(
         server = _Server(
             uvicorn.Config(
                 app,
-                http="httptools",
+                http=BoundedHttp,
                 lifespan="off",
                 log_config=None,
                 access_log=False,

@@ -59,7 +59,7 @@ Lossless = Annotated[bool, Field(description="Pause while the output is not read
 
 
 class Exec(Request):
-    command: Text | Annotated[list[Text], Field(min_length=1)] = Field(
+    command: Text | Annotated[list[Text], Field(min_length=1, fail_fast=True)] = Field(
         description="A string goes to bash. A list is the program and its arguments.",
         examples=["python analyse.py"],
     )
