@@ -144,19 +144,34 @@ class Pattern:
         return f"{self.host}:{self.port}" if self.port else self.host
 
 
+def _endings(name: str) -> list[str]:
+    """What follows each of its dots."""
+    return [name[at + 1 :] for at, character in enumerate(name) if character == "."]
+
+
+def hosts_covering(host: str) -> set[str]:
+    """The `host` of every pattern that covers this one. Large policies are searched by these."""
+    return {host, "*", *(f"*.{ending}" for ending in _endings(host))}
+
+
 @cache
-def _suffixes() -> list[str]:
-    """The Public Suffix List that tldextract ships, with shared hosting. Nothing is fetched."""
+def _suffixes() -> set[str]:
+    """The Public Suffix List that tldextract ships, with shared hosting, and all that lies above.
+
+    Nothing is fetched.
+    """
     lister = TLDExtract(cache_dir=None, suffix_list_urls=(), include_psl_private_domains=True)
-    return [
-        "." + (suffix if suffix.isascii() else suffix.encode("idna").decode())
+    return {
+        ending
         for suffix in lister.tlds
         if not suffix.startswith("!")
-    ]
+        for ending in _endings(
+            "." + (suffix if suffix.isascii() else suffix.encode("idna").decode())
+        )
+    }
 
 
 def _is_shared(name: str) -> bool:
     """Whether `name` is a suffix, or has one below it, as amazonaws.com has."""
     _, dot, parent = name.partition(".")
-    below, sibling_rule = f".{name}", f".*.{parent}"
-    return not dot or any(s.endswith(below) or s == sibling_rule for s in _suffixes())
+    return not dot or name in _suffixes() or f"*.{parent}" in _suffixes()

@@ -13,7 +13,7 @@ from ..records import Grant
 from ..sandboxes.sandbox import Sandbox
 from .audit import Audit, Row
 from .grants import Grants, Holder
-from .names import Pattern, Target
+from .names import Pattern, Target, hosts_covering
 from .policies import Policies
 from .policy import Decision, Policy, decide, looser
 from .policy_file import allowed_pattern
@@ -49,12 +49,14 @@ class Permissions:
         grants = self.grants.of(holder_of(sandbox)) + self.grants.of(Holder(sandbox.workspace))
         given = [(Pattern.parse(grant.host), grant.allowed) for grant in grants]
         given += [(rule.pattern, rule.allows) for rule in (*policy.allow, *policy.deny)]
-        denied = [pattern for pattern, allows in given if not allows]
+        denied = {pattern.host for pattern, allows in given if not allows}
+        over_denied = {host for each in denied for host in hosts_covering(each)}
         return [
             pattern
             for pattern, allows in given
             if allows
-            and not any(d.covers_host(pattern.host) or pattern.covers_host(d.host) for d in denied)
+            and pattern.host not in over_denied
+            and denied.isdisjoint(hosts_covering(pattern.host))
         ]
 
     def decide_for_new_thread(self, policy: str, target: Target) -> Decision:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Generic, Literal, TypeVar
 
 from ..addresses import Address, objection
 from ..records import Explanation
-from .names import Pattern, Target, address_of
+from .names import Pattern, Target, address_of, hosts_covering
 
+T = TypeVar("T")
 Verdict = Literal["allow", "deny", "ask"]
 Place = Address | Literal["private"]
 
@@ -24,6 +26,20 @@ class Rule:
         return f"{'allow' if self.allows else 'deny'} {self.pattern} ({self.source})"
 
 
+class _Index(Generic[T]):
+    """Entries by host, since a policy may have tens of thousands."""
+
+    def __init__(self, entries: Iterable[tuple[Pattern, T]]) -> None:
+        self._by_host: dict[str, dict[int | None, tuple[int, T]]] = {}
+        for position, (pattern, value) in enumerate(entries):
+            self._by_host.setdefault(pattern.host, {}).setdefault(pattern.port, (position, value))
+
+    def covering(self, host: str, ports: Iterable[int | None] = (None,)) -> list[T]:
+        """Those whose pattern covers the host and has one of these ports, in their first order."""
+        by_port = [self._by_host[name] for name in hosts_covering(host) if name in self._by_host]
+        return [v for _, v in sorted(each[p] for p in ports for each in by_port if p in each)]
+
+
 @dataclass(frozen=True)
 class Policy:
     name: str
@@ -33,12 +49,28 @@ class Policy:
     deny: tuple[Rule, ...] = ()
     hosts: tuple[tuple[Pattern, Place], ...] = ()
 
+    @cached_property
+    def _allow(self) -> _Index[Rule]:
+        return _Index((rule.pattern, rule) for rule in self.allow)
+
+    @cached_property
+    def _deny(self) -> _Index[Rule]:
+        return _Index((rule.pattern, rule) for rule in self.deny)
+
+    @cached_property
+    def _hosts(self) -> _Index[tuple[Pattern, Place]]:
+        return _Index((entry[0], entry) for entry in self.hosts)
+
+    def allowing(self, target: Target) -> list[Rule]:
+        rules = self._allow.covering(target.host, (None, target.port))
+        return [rule for rule in rules if rule.pattern.covers(target)]
+
     def denial(self, host: str) -> Rule | None:
-        return next((rule for rule in self.deny if rule.pattern.covers_host(host)), None)
+        return next(iter(self._deny.covering(host)), None)
 
     def place(self, host: str) -> Place | None:
         """Where `[hosts]` puts this name. The most exact entry wins."""
-        found = [entry for entry in self.hosts if entry[0].covers_host(host)]
+        found = self._hosts.covering(host)
         return max(found, key=lambda e: len(e[0].host.lstrip("*")))[1] if found else None
 
 
@@ -61,7 +93,7 @@ def decide(
         return Decision("deny", f"it is {kind}")
     if not place and f".{target.host}".endswith(".localhost"):
         return Decision("deny", "it is a loopback address")
-    for rule in (*grants, *policy.allow):
+    for rule in (*grants, *policy.allowing(target)):
         if rule.pattern.covers(target):
             return Decision("allow" if rule.allows else "deny", str(rule), rule.by, place)
     return Decision(policy.unknown, f'no rule, and unknown = "{policy.unknown}" ({policy.source})')
@@ -83,7 +115,7 @@ def looser(new: Policy, old: Policy) -> str | None:
         return "it asks about unknown hosts"
     for pattern in (rule.pattern for rule in new.allow if not new.denial(rule.pattern.host)):
         for port in pattern.ports:
-            if not any(rule.pattern.covers(Target(pattern.host, port)) for rule in old.allow):
+            if not old.allowing(Target(pattern.host, port)):
                 return f"it allows {pattern}"
     # An entry that is dropped can bring its names under a wider one.
     for pattern, _ in (*new.hosts, *old.hosts):

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
@@ -14,6 +15,9 @@ from .names import Pattern, address_of
 from .policy import Place, Policy, Rule
 
 MAX_FILE_SIZE = 256 * 1024
+_MAX_LABELS = 127  # Of a host name, which is the only key that needs dots.
+_TEXT_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|#.*""")
+_WORD = re.compile(r"""[^\s"'=,\[\]{}]+""")
 _BUNDLE_KEYS = ("allow", "deny")
 _POLICY_KEYS = ("unknown", "include", "hosts", *_BUNDLE_KEYS)
 
@@ -37,6 +41,13 @@ def _portless(entry: str) -> Pattern:
     return pattern
 
 
+def _check_keys(text: str) -> None:
+    """tomllib takes time and memory by the square of a dotted key's length."""
+    pieces = re.split(r"[=,\n]", _TEXT_OR_COMMENT.sub("", text))
+    if any(piece.count(".") >= _MAX_LABELS for piece in pieces):
+        raise ValueError(f"A key has more than {_MAX_LABELS} parts")
+
+
 class _File:
     def __init__(self, path: Path, content: bytes, keys: Collection[str]) -> None:
         self._path, self._content = path, content
@@ -44,20 +55,27 @@ class _File:
             if len(content) > MAX_FILE_SIZE:
                 raise ValueError(f"It is larger than {MAX_FILE_SIZE // 1024} KiB")
             text = content.decode("utf-8-sig")
+            _check_keys(text)
             table = tomllib.loads(text)
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise BrokenPolicy(
                 f"{path}:{line}: This is not UTF-8. Save the file as UTF-8."
             ) from None
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise BrokenPolicy(f"{path}: It is nested too deeply.") from None
+        except ValueError as error:
             raise BrokenPolicy(f"{self._place_of(error)}: {error}.") from None
         self._lines = [line.partition("#")[0] for line in text.split("\n")]
+        self._word_lines: dict[str, list[int]] = {}
+        for number, words in enumerate(map(_WORD.findall, self._lines), 1):
+            for word in words:
+                self._word_lines.setdefault(word, []).append(number)
         self.values: dict[str, Any] = {}
         self._key_lines: dict[str, int] = {}
         for typed, value in table.items():
             key = typed.strip().lower()
-            line = self._find(rf"""^[\s\["']*{re.escape(typed)}["'\s]*[=\].]""", 1)
+            line = self._find_key(typed)
             with self.at(line):
                 if key not in keys:
                     raise Invalid(f"Unknown key {typed!r}. {suggestion(key, keys)}")
@@ -73,11 +91,17 @@ class _File:
             return f"{self._path}:{len(self._content.splitlines())}"
         return str(self._path)
 
-    def _find(self, pattern: str, start: int) -> int:
+    def _find_key(self, key: str) -> int:
         """tomllib keeps no positions, so look for the text."""
-        search = re.compile(pattern).search
-        numbers = range(start, len(self._lines) + 1)
-        return next((number for number in numbers if search(self._lines[number - 1])), start)
+        match = re.compile(rf"""[\s\["']*{re.escape(key[:200])}["'\s]*[=\].]""").match
+        return next((number for number, line in enumerate(self._lines, 1) if match(line)), 1)
+
+    def _find(self, entry: str, start: int) -> int:
+        """The first line from `start` on that has the entry's first word, or else `start`."""
+        word = _WORD.search(entry)
+        lines = self._word_lines.get(word[0], []) if word else []
+        at = bisect_left(lines, start)
+        return lines[at] if at < len(lines) else start
 
     def line_of(self, key: str) -> int:
         return self._key_lines.get(key, 1)
@@ -95,7 +119,7 @@ class _File:
             with self.at(line):
                 if not isinstance(entry, str):
                     raise Invalid(f'{key} must be a list of quoted text, such as ["a", "b"].')
-            line = self._find(rf"""["']{re.escape(entry)}["']""", line)
+            line = self._find(entry, line)
             yield entry, line
 
     def rules(self, key: str) -> list[Rule]:
@@ -113,7 +137,7 @@ class _File:
                 raise Invalid('hosts must be a table: [hosts], then "name" = "address" lines.')
         places: dict[Pattern, Place] = {}
         for name, value in _flatten(table):
-            with self.at(line := self._find(re.escape(name), line)):
+            with self.at(line := self._find(name, line)):
                 if name.lower() in _POLICY_KEYS:
                     raise Invalid(f"{name} belongs above [hosts], which takes in all that follows.")
                 pattern, place = _portless(name), _place(name, value)
@@ -155,11 +179,14 @@ def read_policy(path: Path, content: bytes, bundle: Callable[[str], Policy]) -> 
     """`bundle` finds one by name, or raises `Invalid`."""
     file = _File(path, content, _POLICY_KEYS)
     allow, deny = file.rules("allow"), file.rules("deny")
-    for name, line in file.entries("include"):
+    included: dict[str, Policy] = {}  # One that is named twice counts once.
+    for entry, line in file.entries("include"):
+        name = entry.strip().lower().removesuffix(".toml")
         with file.at(line):
-            included = bundle(name.strip().lower().removesuffix(".toml"))
-        allow += included.allow
-        deny += included.deny
+            included[name] = bundle(name)
+    for each in included.values():
+        allow += each.allow
+        deny += each.deny
     unknown = str(file.values.get("unknown", "ask")).strip().lower()
     with file.at(file.line_of("unknown")) as source:
         if unknown not in ("ask", "deny"):
