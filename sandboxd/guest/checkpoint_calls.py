@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _UNSURE = 0  # No file's stamp, so the file is looked at again next time.
 _GONE_OR_CLOSED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.ENAMETOOLONG)
+_LONGEST_PATH = 4000  # A restore needs room for a temporary name within the kernel's 4,096 bytes.
 _CLOCK_STEP = 20_000_000  # A file this new could change again without its ctime changing.
 
 
@@ -108,6 +109,8 @@ class CheckpointCalls:
         try:
             status = os.lstat(whole)
             entry |= {"mode": status.st_mode & 0o7777, "mtime": status.st_mtime_ns}
+            if len(entry["path"]) > _LONGEST_PATH:
+                raise failure(errno.ENAMETOOLONG, whole)
             if stat.S_ISREG(status.st_mode):
                 file, entry["kind"] = open_regular(whole), "file"
             elif stat.S_ISLNK(status.st_mode):
@@ -186,9 +189,14 @@ def _remove(path: str) -> None:
             raise
 
 
-def _clear(directory: str) -> None:
-    for entry in list(os.scandir(directory)):
-        if entry.is_dir(follow_symlinks=False):
-            _open_directory(entry.path)
-            _clear(entry.path)
-        _remove(entry.path)
+def _clear(root: str) -> None:
+    directories = [root]
+    for directory in directories:  # It grows as we go, parents first.
+        for entry in list(os.scandir(directory)):
+            if entry.is_dir(follow_symlinks=False):
+                _open_directory(entry.path)
+                directories.append(entry.path)
+            else:
+                _remove(entry.path)
+    for directory in reversed(directories[1:]):
+        _remove(directory)

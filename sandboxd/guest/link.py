@@ -93,6 +93,9 @@ class Server:
                 "detail": error.strerror or str(error),
                 "path": readable(str(error.filename or request.get("path") or "")),
             }
+        except RecursionError:  # The standard library makes and removes directories by recursion.
+            detail = "Directories are nested too deeply for this call. Use a command"
+            reply = {"errno": "ENAMETOOLONG", "detail": detail, "path": request.get("path", "")}
         except Exception as error:
             sys.excepthook(type(error), error, error.__traceback__)
             reply = {"code": "sandbox-failed", "detail": readable(f"The guest failed: {error!r}")}

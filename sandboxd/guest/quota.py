@@ -20,6 +20,8 @@ _BLOCK = 4096  # What a file counts for at least, so that empty files are bounde
 _HOST_RESERVE = 1 << 30
 _SLACK = 8 << 20
 _LARGEST_FILE_WHEN_OVER = 1 << 20
+_LONG_PATH, _MAX_HOPS = 1000, 64
+_UNMEASURED = 1 << 40  # What a directory counts for if it lies deeper still, so that none can hide.
 
 
 def _free() -> int:
@@ -91,7 +93,7 @@ def _size(status: os.stat_result, seen: set[int]) -> int:
     return max(status.st_blocks * 512, _BLOCK)
 
 
-def _size_below(root: str, since: int, seen: set[int]) -> int:
+def _size_below(root: str, since: int, seen: set[int], hops: int = 0) -> int:
     total, device, pending = 0, os.stat(root).st_dev, [root]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
@@ -103,10 +105,26 @@ def _size_below(root: str, since: int, seen: set[int]) -> int:
                 if entry.is_dir(follow_symlinks=False):
                     if status.st_dev != device or entry.path == HOME:
                         continue
-                    pending.append(entry.path)
+                    if len(os.fsencode(entry.path)) < _LONG_PATH:
+                        pending.append(entry.path)
+                    else:
+                        total += _size_far_below(entry.path, since, seen, hops + 1)
                 if status.st_ctime_ns >= since:
                     total += _size(status, seen)
     return total
+
+
+def _size_far_below(path: str, since: int, seen: set[int], hops: int) -> int:
+    """The kernel takes no path past 4,096 bytes, so go on from a short name for the directory."""
+    if hops > _MAX_HOPS:
+        return _UNMEASURED
+    with suppress(OSError):
+        fd = os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            return _size_below(f"/proc/self/fd/{fd}", since, seen, hops)
+        finally:
+            os.close(fd)
+    return 0
 
 
 def _size_of_deleted(seen: set[int]) -> int:
