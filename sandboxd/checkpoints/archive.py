@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from ..errors import Conflict, Invalid
+from ..errors import Conflict, Invalid, TooLarge
 from ..records import Checkpoint
 from ..sandboxes.manager import Sandboxes
 from ..sandboxes.sandbox import Notices, Record, Sandbox
@@ -22,8 +22,10 @@ from .service import Checkpoints
 
 FORMAT = 1
 _BLOCK = tarfile.BLOCKSIZE
-_BATCH, _MAX_JSON, _MAX_ALL_JSON = 1000, 64 << 20, 512 << 20
-_VERSIONS = TypeAdapter(list[Version])
+MAX_VERSIONS = 2_000_000
+_MAX_JSON, _MAX_VALUES, _MAX_ALL_JSON = 64 << 20, 1_000_000, 512 << 20
+_BATCH = 100  # So that a list is within those bounds whatever its paths are.
+_VERSIONS = TypeAdapter[list[Version]](Annotated[list[Version], Field(fail_fast=True)])
 
 
 class Manifest(BaseModel):
@@ -31,7 +33,7 @@ class Manifest(BaseModel):
     template: str
     policy: str | None
     notices: Notices
-    checkpoints: Annotated[list[Checkpoint], Field(min_length=1)]
+    checkpoints: Annotated[list[Checkpoint], Field(min_length=1, fail_fast=True)]
 
 
 def _header(name: str, size: int) -> bytes:
@@ -42,6 +44,21 @@ def _header(name: str, size: int) -> bytes:
 
 def _member(name: str, content: bytes) -> bytes:
     return _header(name, len(content)) + content + bytes(-len(content) % _BLOCK)
+
+
+def _parsable(text: bytes) -> bytes:
+    """Parsing costs memory by the value, and a value can be as short as two bytes."""
+    if len(text) > _MAX_JSON or sum(map(text.count, b",[{")) > _MAX_VALUES:
+        raise TooLarge("A list in the archive is too large. Export fewer checkpoints.")
+    return text
+
+
+def _check_totals(versions: int, size: int) -> None:
+    if versions > MAX_VERSIONS or size > _MAX_ALL_JSON:
+        raise TooLarge(
+            f"An archive lists {MAX_VERSIONS:,} versions of files at most, in"
+            f" {_MAX_ALL_JSON >> 20} MiB. Export fewer checkpoints."
+        )
 
 
 async def export(checkpoints: Checkpoints, sandbox: Sandbox) -> AsyncGenerator[bytes]:
@@ -57,11 +74,12 @@ async def export(checkpoints: Checkpoints, sandbox: Sandbox) -> AsyncGenerator[b
         versions = await checkpoints.blobs.store.transact(
             lambda db: history.versions(db, sandbox.id)
         )
-    yield _member("sandbox.json", manifest.model_dump_json().encode())
+    _check_totals(len(versions), total := 0)  # What could not be imported would be no backup.
+    yield _member("sandbox.json", _parsable(manifest.model_dump_json().encode()))
     for start in range(0, len(versions), _BATCH):
-        yield _member(
-            f"entries/{start}.json", _VERSIONS.dump_json(versions[start : start + _BATCH])
-        )
+        listed = _VERSIONS.dump_json(versions[start : start + _BATCH])
+        _check_totals(len(versions), total := total + max(len(listed), _BLOCK))
+        yield _member(f"entries/{start}.json", listed)
     sizes = _sizes(versions)
     contents = checkpoints.blobs.contents(list(sizes))
     for digest, size in sizes.items():
@@ -97,7 +115,7 @@ class _Reader:
 
     async def read(self, size: int) -> bytes:
         if size > _MAX_JSON:
-            raise _damaged("a list in it is too large")
+            raise TooLarge(f"A list in an archive may be {_MAX_JSON >> 20} MiB at most.")
         return b"".join([piece async for piece in self.pieces(size)])
 
     async def next(self) -> tuple[str, int]:
@@ -117,7 +135,7 @@ async def _read_lists(reader: _Reader) -> tuple[Manifest, list[Version], tuple[s
     name, size = await reader.next()
     if name != "sandbox.json":
         raise _damaged("it does not begin with sandbox.json")
-    text = await reader.read(size)
+    text = _parsable(await reader.read(size))
     with suppress(ValueError, TypeError, KeyError):
         if (format := from_json(text)["format"]) != FORMAT:
             raise Conflict(f"The archive has format {format!r:.20}. A newer sandboxd wrote it.")
@@ -125,11 +143,11 @@ async def _read_lists(reader: _Reader) -> tuple[Manifest, list[Version], tuple[s
     try:
         manifest, total = Manifest.model_validate_json(text), 0
         while (member := await reader.next())[0].startswith("entries/"):
-            if (total := total + max(member[1], _BLOCK)) > _MAX_ALL_JSON:
-                raise _damaged("it lists too many files")
-            versions += _VERSIONS.validate_json(await reader.read(member[1]))
+            versions += _VERSIONS.validate_json(_parsable(await reader.read(member[1])))
+            _check_totals(len(versions), total := total + max(member[1], _BLOCK))
     except ValidationError as error:
-        raise _damaged(error.errors()[0]["msg"]) from None
+        few = error.error_count() < 100  # Each costs a kilobyte to describe.
+        raise _damaged(error.errors()[0]["msg"] if few else "a list is malformed") from None
     for entry in (version.entry for version in versions):
         if bool(entry.digest) != (entry.kind == "file") or not entry.kind:
             raise _damaged("an entry is incomplete")

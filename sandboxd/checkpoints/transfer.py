@@ -64,16 +64,22 @@ def parents(paths: Iterable[str]) -> set[str]:
     return found - {""}
 
 
+def _is_below(path: str, directories: set[str]) -> bool:
+    while directories and (path := path.rpartition("/")[0]):
+        if path in directories:
+            return True
+    return False
+
+
 def plan(changes: list[tuple[Entry | None, Entry | None]], around: Iterable[Entry]) -> list[Entry]:
     """The steps from old to new. `around` are the directories, as they are, that hold changes."""
     old = [a for a, b in changes if a and a.kind != "other" and not (b and b.kind == a.kind)]
     new = [b for a, b in changes if b and b.kind != "other" and not (a and a.kind == "other")]
     # What could not be kept is left as it is, with all below it.
-    unknown = tuple(b.path + "/" for _, b in changes if b and b.kind == "other")
-    closed = tuple(a.path + "/" for a, _ in changes if a and a.kind == "other")
-    kept = {path[:-1] for path in unknown}
-    old = [e for e in old if not (e.path.startswith(unknown) or e.path in kept)]
-    new = [e for e in new if not e.path.startswith(closed)]
+    unknown = {b.path for _, b in changes if b and b.kind == "other"}
+    closed = {a.path for a, _ in changes if a and a.kind == "other"}
+    old = [e for e in old if not (e.path in unknown or _is_below(e.path, unknown))]
+    new = [e for e in new if not _is_below(e.path, closed)]
     final = {entry.path: entry for entry in new if entry.kind == "directory"}
     opened = [final.get(entry.path, entry) for entry in sorted(around) if entry.kind == "directory"]
     return opened + [Entry(entry.path) for entry in reversed(old)] + new
