@@ -56,8 +56,14 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return Streamed(content, "application/octet-stream")
 
     @router.get(FILES, response_model=Page[FileInfo])
-    async def list_files(thread: Thread, path: FilePath = ".") -> Streamed:
-        batches = files.entries(await to_read(thread), path)
+    async def list_files(
+        thread: Thread,
+        path: FilePath = ".",
+        limit: Annotated[
+            int | None, Query(ge=1, lt=MAX_OFFSET, description="Only the first names.")
+        ] = None,
+    ) -> Streamed:
+        batches = files.entries(await to_read(thread), path, limit)
         return Streamed(_as_page(batches), "application/json")
 
     @router.get(FILES + "/stat")

@@ -72,8 +72,11 @@ class AsyncFiles:
             async for piece in pieces:
                 yield piece
 
-    async def list(self, path: PathLike = ".") -> builtins.list[FileInfo]:
-        return await self._session.items(FileInfo, self._path, path=path)
+    async def list(
+        self, path: PathLike = ".", *, limit: int | None = None
+    ) -> builtins.list[FileInfo]:
+        """Sorted by name. With `limit`, only the first so many."""
+        return await self._session.items(FileInfo, self._path, path=path, limit=limit)
 
     async def stat(self, path: PathLike, *, follow: bool = True) -> FileInfo:
         query = {"path": path, "follow": follow}

@@ -51,9 +51,9 @@ def describe(_: Connection, path: str, follow: bool) -> object:
     return _describe(_absolute(path), follow)
 
 
-def entries(connection: Connection, path: str) -> object:
+def entries(connection: Connection, path: str, limit: int | None) -> object:
     path = _absolute(path)
-    names = sorted(os.listdir(path))
+    names = sorted(os.listdir(path))[:limit]
     for start in range(0, len(names), _LISTING_BATCH):
         batch = []
         for name in names[start : start + _LISTING_BATCH]:

@@ -23,6 +23,7 @@ Answer = types.CallToolResult | types.InputRequiredResult
 
 _MAX_OUTPUT = 30_000
 _MAX_IMAGE = 3 << 20
+_MAX_LISTED = 1000
 _LOOK_SECONDS = 0.2
 _FIRST_WITHOUT_SERVER_REQUESTS = "2026-07-28"
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
@@ -101,8 +102,10 @@ async def _run(call: Call, box: AsyncSandbox, start: Callable[[str], Awaitable[R
 def _shown(result: Result) -> types.CallToolResult:
     more, images = [f"[Exit code {result.exit_code}.]"] * bool(result.exit_code), []
     if isinstance(result, PythonResult):
-        more = [(output.text or "")[:_MAX_OUTPUT] for output in result.outputs if not output.png]
-        more.append(str(result.error or ""))
+        shown = "\n".join(output.text or "" for output in result.outputs if not output.png)
+        more = [shown[:_MAX_OUTPUT], str(result.error or "")]
+        if len(shown) > _MAX_OUTPUT:
+            more.insert(1, f"[... {len(shown) - _MAX_OUTPUT:,} characters cut ...]")
         images = [output.png for output in result.outputs if output.png]
     text = result.report(*more, *["[It timed out.]"] * result.timed_out)
     content: list[Any] = [types.TextContent(text=text)]
@@ -177,11 +180,13 @@ def make_server(
     async def list_files(call: Call, path: str = ".") -> str:
         """List a directory."""
         async with sandbox(call) as box:
-            files = await box.files.list(path)
+            files = await box.files.list(path, limit=_MAX_LISTED + 1)
         lines = [
             f"{file.name}/" if file.kind == "directory" else f"{file.name} {file.size}"
-            for file in files[:1000]
+            for file in files[:_MAX_LISTED]
         ]
-        return "\n".join([*lines, f"[{len(files)} in all.]"])
+        whole = len(files) <= _MAX_LISTED
+        end = f"[{len(files)} in all.]" if whole else "[There are more. Use a command.]"
+        return "\n".join([*lines, end])
 
     return server

@@ -27,9 +27,9 @@ def pack(sandbox: Sandbox, path: str) -> AsyncGenerator[bytes]:
     return _download(sandbox, "pack_directory", path=path)
 
 
-async def entries(sandbox: Sandbox, path: str) -> AsyncGenerator[list[FileInfo]]:
+async def entries(sandbox: Sandbox, path: str, limit: int | None) -> AsyncGenerator[list[FileInfo]]:
     """In batches, sorted by name."""
-    async with sandbox.use() as link, link.call("entries", path=path) as call:
+    async with sandbox.use() as link, link.call("entries", path=path, limit=limit) as call:
         async for _, payload in call.frames():
             yield parse(list[FileInfo], payload)
 
