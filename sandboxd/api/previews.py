@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
+from websockets.frames import CloseCode
 
 from ..egress.plain_http import Peer
 from ..errors import NotFound, SandboxdError, SandboxFailed
@@ -151,5 +152,9 @@ async def _to_browser(browser: WebSocket, server: ClientConnection) -> None:
                 if isinstance(message, str)
                 else browser.send_bytes(message)
             )
-    code = server.close_code or 1000
-    await browser.close(1000 if code in (1005, 1006) else code, server.close_reason)
+    # Our own close is the cause if the server sent none, as after a message that was too large.
+    close = server.protocol.close_rcvd or server.protocol.close_sent
+    if close and close.code != CloseCode.NO_STATUS_RCVD:
+        await browser.close(close.code, close.reason)
+    else:
+        await browser.close()
