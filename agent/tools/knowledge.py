@@ -1,9 +1,7 @@
 """Tools for what lies outside the thread: memories, skills, past threads and web pages."""
 
-import asyncio
 import base64
 import secrets
-from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -12,7 +10,7 @@ from sqlalchemy import Connection
 
 from sandboxd.guest import HOME
 
-from .. import search
+from .. import pages, search
 from ..store.tables import suggestions
 from ..team import memory, resources
 from ..team.memory import MAX_RECORD
@@ -115,8 +113,6 @@ async def search_threads(use: Use, given: Query) -> Outcome:
 @tool()
 async def read_web_page(use: Use, given: Page) -> Outcome:
     """Read a web page as text."""
-    from markdownify import markdownify
-
     # From inside the sandbox, so that the thread's own grants decide.
     options = [
         "--fail-with-body",
@@ -131,9 +127,9 @@ async def read_web_page(use: Use, given: Page) -> Outcome:
         command, id=use.call.command_id, timeout=120, max_output=2 << 20
     )
     if "<" in result.stdout[:200] and not result.stdout.lstrip().startswith(("{", "[")):
-        with suppress(RecursionError):
-            text = await asyncio.to_thread(markdownify, result.stdout, strip=["img"])
-            result = replace(result, stdout=text.strip())
+        if (text := await pages.as_markdown(result.stdout)) is None:
+            return outcome_of(result, "[The page is too intricate to convert. This is its HTML.]")
+        result = replace(result, stdout=text)
     return outcome_of(result)
 
 
@@ -142,6 +138,8 @@ async def suggest(use: Use, given: Idea) -> Outcome:
     """Suggest keeping something that you learnt: a memory, a skill, or an added instruction."""
     if given.kind == "skill" and not given.description:
         raise ValueError("A skill needs a description.")
+    if given.kind == "memory" and len(given.text) > MAX_RECORD:
+        raise ValueError(f"A memory's record has {MAX_RECORD:,} characters at most.")
     thread, run = use.thread, use.thread.run_now()
     row = {"id": f"s{secrets.token_hex(8)}", "workspace": thread.workspace, "state": "draft"}
     row |= {"thread": thread.id, "run": run.id, "agent": run.agent, **vars(given)}
