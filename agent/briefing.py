@@ -18,7 +18,7 @@ from .tools.knowledge import place_skill
 _MENTION = re.compile(
     r'(?<![\w@])@(?:(source|output|table|skill|memory):)?(?:"([^"\n]+)"|([\w.-]*\w))'
 )
-_RECALLED = 5
+_RECALLED, _MAX_MENTIONS = 5, 20
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,15 @@ class Briefing:
         attached, notes, memories = list(message.attachments), [], list(setup.memories)
         mentions = dict.fromkeys((m[1], m[2] or m[3]) for m in _MENTION.finditer(message.text))
         sources = await self.sources.rows(thread) if mentions else {}
-        for kind, name in list(mentions)[:20]:
+        for kind, name in list(mentions)[:_MAX_MENTIONS]:
             if kind in (None, "source") and name in sources:
                 attached.append(name)
             elif note := await self._mention(thread, kind, name):
                 notes.append(note)
             elif kind:
                 notes.append(f"[There is no {kind} {name}.]")
+        if len(mentions) > _MAX_MENTIONS:
+            notes.append(f"[Only the first {_MAX_MENTIONS} mentions were looked up.]")
         if message.quote:
             notes.insert(0, f"[The user quotes your earlier reply:]\n{message.quote}")
         if memories:

@@ -7,7 +7,9 @@ from PIL import Image, ImageOps
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_FILE = 30 << 20
-_LONGEST_SIDE, _MAX_PIXELS, _LARGEST_PNG = 1568, 64_000_000, 1 << 20
+MAX_PER_RESULT = 10
+TOO_MANY = f"[Only the first {MAX_PER_RESULT} images are shown.]"
+_LONGEST_SIDE, MAX_PIXELS, _LARGEST_PNG = 1568, 64_000_000, 1 << 20
 
 
 def is_image(name: str) -> bool:
@@ -18,12 +20,17 @@ def prepare(content: bytes) -> dict[str, str] | None:
     """Written anew at a size that providers take. None if it is no image. This blocks."""
     try:
         with Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "GIF", "WEBP"]) as original:
-            if original.width * original.height > _MAX_PIXELS:
+            if original.width * original.height > MAX_PIXELS:
                 return None
-            image = ImageOps.exif_transpose(original).convert("RGBA")
+            ImageOps.exif_transpose(original, in_place=True)
+            # These scale well as they are, which spares a copy at full size.
+            image = original if original.mode in ("RGB", "RGBA", "L") else original.convert("RGBA")
+            if "transparency" in image.info:
+                image = image.convert("RGBA")
+            image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+            image = image.convert("RGBA")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     for kind in ("png", "jpeg"):
         flat.save(saved := io.BytesIO(), kind)

@@ -5,16 +5,20 @@ import re
 from sqlalchemy import Connection, column, func, literal_column, or_, select, table
 
 from sandboxd.agent_records import ThreadInfo
+from sandboxd.errors import Invalid
 
 from .store.tables import events, threads
 from .thread import record_of
 
+MAX_TERMS = 32
 _index = table("search", column("rowid"), column("search"))
 _SAID = events.join(_index, _index.c.rowid == events.c.number)
 
 
 def terms_of(words: str) -> list[str]:
-    return re.findall(r"\w+", words)[:10]
+    if len(terms := list(dict.fromkeys(re.findall(r"\w+", words)))) > MAX_TERMS:
+        raise Invalid(f"A search has {MAX_TERMS} words at most. Each of them must occur.")
+    return terms
 
 
 def find(

@@ -178,4 +178,7 @@ class Sources:
                 content = await asyncio.to_thread((self._directory / row.digest).read_bytes)
                 if image := await asyncio.to_thread(images.prepare, content):
                     shown.append(image)
+                    continue
+            if images.is_image(row.name):
+                lines[-1] += ", not shown"
         return f"[Attached: {'; '.join(lines)}]" * bool(lines), shown

@@ -1,5 +1,6 @@
 """Routes for the Library."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -52,7 +53,8 @@ async def download_output(threads: AllThreads, output: str, version: Version = N
     )
     if found.kind != "table":
         return file
-    return Response(tables.for_spreadsheet(await threads.library.rows(found)), headers=file.headers)
+    content = await asyncio.to_thread(tables.for_spreadsheet, await threads.library.rows(found))
+    return Response(content, headers=file.headers)
 
 
 @router.get(OUTPUT + "/rows")

@@ -65,7 +65,7 @@ def _kind(word: str, kind: ResourceKind) -> typer.Typer:
                 spec = tomllib.loads(file.read_text("utf-8-sig"))
                 spec = {key.strip().lower(): value for key, value in spec.items()}
                 _print([Client().team.save(kind, file.stem.lower(), spec)])
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, RecursionError) as error:
                 raise Invalid(f"{file}: {error}") from None
 
     return group

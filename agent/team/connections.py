@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LIST_SECONDS, _CALL_SECONDS, _MAX_TOOLS = 30, 600, 200
+_MAX_ANSWER = 32 << 20
 for _name in ("mcp", "client", "httpx2"):  # They log URLs, which may hold a key.
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
@@ -62,6 +63,40 @@ def _public_only() -> httpx2.AsyncBaseTransport:
     return Transport()
 
 
+class _Meter:
+    """Ends a session whose server sends too much. The library would keep it all."""
+
+    def __init__(self, deadline: asyncio.Timeout) -> None:
+        self._deadline, self._received = deadline, 0
+
+    @property
+    def exceeded(self) -> bool:
+        return self._received > _MAX_ANSWER
+
+    def _count(self, size: int) -> None:
+        self._received += size
+        if self.exceeded and not self._deadline.expired():
+            self._deadline.reschedule(0)  # An error from a stream would only be retried.
+
+    async def watch(self, response: httpx2.Response) -> None:
+        import httpx2
+
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        original, count = response.stream, self._count
+
+        class Counted(httpx2.AsyncByteStream):
+            async def __aiter__(self) -> AsyncIterator[bytes]:
+                async for piece in original:
+                    count(len(piece))
+                    yield piece
+
+            async def aclose(self) -> None:
+                await original.aclose()
+
+        response.stream = Counted()
+        response.headers.pop("content-encoding", None)  # We asked for none: it could hide any size.
+
+
 async def _use(
     connection: Connection, seconds: float, work: Callable[[mcp.Client], Awaitable[T]]
 ) -> T:
@@ -70,11 +105,13 @@ async def _use(
     from mcp.client.stdio import stdio_client
     from mcp.client.streamable_http import streamable_http_client
 
+    meter = _Meter(deadline := asyncio.timeout(seconds))
     try:
-        async with asyncio.timeout(seconds), AsyncExitStack() as stack:
+        async with deadline, AsyncExitStack() as stack:
             if connection.url:
                 http = httpx2.AsyncClient(
-                    headers=connection.headers,
+                    headers={"Accept-Encoding": "identity"} | connection.headers,
+                    event_hooks={"response": [meter.watch]},
                     transport=httpx2.AsyncHTTPTransport()
                     if connection.internal
                     else _public_only(),
@@ -90,6 +127,8 @@ async def _use(
                 streams = stdio_client(server, stack.enter_context(open(os.devnull, "w")))  # noqa: ASYNC230, SIM115
             return await work(await stack.enter_async_context(mcp.Client(streams)))
     except Exception as error:  # The library raises many kinds, and in groups.
+        if meter.exceeded:
+            raise Conflict(f"The server sent more than {_MAX_ANSWER >> 20} MiB.") from None
         cause: BaseException = error
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
@@ -109,7 +148,7 @@ async def list_tools(connection: Connection) -> list[dict[str, Any]]:
                 {"name": t.name, "description": t.description or "", "schema": t.input_schema}
                 for t in page.tools
             ]
-            if not (cursor := page.next_cursor):
+            if not (cursor := page.next_cursor) and len(tools) <= _MAX_TOOLS:
                 return tools
         raise Conflict(f"The server has more than {_MAX_TOOLS} tools.")
 

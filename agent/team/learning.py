@@ -2,14 +2,17 @@
 
 from contextlib import suppress
 
+from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from sandboxd.agent_records import Suggestion
+from sandboxd.api.problems import invalid
 from sandboxd.errors import Conflict, NotFound, SandboxdError
 
 from ..store.tables import suggestions as table
 from ..thread import record_of
 from . import memory, resources, skills
+from .specs import Agent
 
 
 def pending(db: Connection, workspace: str) -> list[Suggestion]:
@@ -50,5 +53,9 @@ def settle(db: Connection, workspace: str, id: str, accept: bool, by: str) -> No
     else:  # So that the agent can use what it has learnt.
         key = "memories" if row.kind == "memory" else "skills"
         new = old | {key: list(dict.fromkeys([*old[key], row.name]))}
+    try:
+        Agent.model_validate(new)  # A revision past an agent's limits could start no run.
+    except ValidationError as error:
+        raise Conflict(f"The agent has no room for this. {invalid(error.errors())}") from None
     if new != old:
         resources.save(db, workspace, "agents", row.agent, new, by)

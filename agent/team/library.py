@@ -86,7 +86,7 @@ class Library:
         if (kind := _kind(name)) == "table":
             try:
                 rows = await asyncio.to_thread(tables.parse, content, tables.delimiter_of(content))
-                content, name = tables.dump(rows), f"{name[:-4]}.csv"
+                content, name = await asyncio.to_thread(tables.checked, rows), f"{name[:-4]}.csv"
             except (Invalid, TooLarge):
                 kind = "file"
         scope = thread.row["session"] if kind == "table" else thread.id
@@ -109,10 +109,8 @@ class Library:
     ) -> OutputInfo:
         """`origin` is who did it: `by`, `thread` and `run`."""
         async with self._changing:
-            content = tables.dump(
-                tables.changed(await self.rows(await self.get(workspace, id)), changes)
-            )
-            await asyncio.to_thread(tables.parse, content)  # It must still be within the limits.
+            rows = await self.rows(await self.get(workspace, id))
+            content = await asyncio.to_thread(lambda: tables.checked(tables.changed(rows, changes)))
             old = (await self._store.read(_latest(workspace).filter_by(id=id)))[0]
             kept = {
                 key: old._mapping[key]

@@ -3,17 +3,19 @@
 import csv
 import io
 import re
+from itertools import islice
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from sandboxd.errors import Invalid, TooLarge, suggestion
 
 MAX_TABLE = 10 << 20
+MAX_ROWS, MAX_COLUMNS = 1_000_000, 2000  # Tiny cells cost far more in memory than on disk.
 Rows = list[list[str]]
 """The header comes first."""
 
 _FORMULA = re.compile(r"\s*[=+@\-\uff1d\uff0b\uff20\uff0d]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?%?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?%?")
 
 
 class RowChange(BaseModel):
@@ -28,9 +30,12 @@ def parse(content: bytes, delimiter: str = ",") -> Rows:
         raise TooLarge(f"A table holds {MAX_TABLE >> 20} MiB at most. Compress a larger one.")
     try:
         lines = io.StringIO(content.decode("utf-8-sig"), newline="")
-        rows = [row for row in csv.reader(lines, delimiter=delimiter, strict=True) if row]
+        filled = filter(None, csv.reader(lines, delimiter=delimiter, strict=True))
+        rows = list(islice(filled, MAX_ROWS + 2))
     except (UnicodeDecodeError, csv.Error) as error:
         raise Invalid(f"A table must be UTF-8 CSV: {error}.") from None
+    if len(rows) - 1 > MAX_ROWS or (rows and len(rows[0]) > MAX_COLUMNS):
+        raise TooLarge(f"A table holds {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns at most.")
     if not rows or len(set(rows[0])) < len(rows[0]):
         raise Invalid("A table must begin with a header of distinct names.")
     for number, row in enumerate(rows):
@@ -50,6 +55,12 @@ def dump(rows: Rows) -> bytes:
     return text.getvalue().encode()
 
 
+def checked(rows: Rows) -> bytes:
+    """As it is stored, which may be larger than it came: it must be readable again."""
+    parse(content := dump(rows))
+    return content
+
+
 def for_spreadsheet(rows: Rows) -> bytes:
     """A cell that would be taken for a formula gets an apostrophe. The mark says UTF-8."""
 
@@ -64,14 +75,14 @@ def for_spreadsheet(rows: Rows) -> bytes:
 
 def changed(rows: Rows, changes: list[RowChange]) -> Rows:
     """Row numbers are those from before any of the changes."""
-    header, kept = rows[0], dict(enumerate(rows))
+    header, names, kept = rows[0], set(rows[0]), dict(enumerate(rows))
     for offset, change in enumerate(changes):
         if change.row and change.row not in kept:
             raise Invalid(f"There is no row {change.row}.")
         if change.values is None:
             kept.pop(change.row or -1, None)
             continue
-        for name in change.values.keys() - set(header):
+        for name in change.values.keys() - names:
             raise Invalid(f"There is no column {name!r}. {suggestion(name, header)}")
         number = change.row or len(rows) + offset
         cells = zip(header, kept.get(number, [""] * len(header)), strict=True)

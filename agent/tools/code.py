@@ -69,8 +69,11 @@ async def run_python(use: Use, given: Cell) -> Outcome:
     )
     result = await _shown_live(use, work)
     texts = [output.text for output in result.outputs if not output.png]
+    pngs = [output.png for output in result.outputs if output.png]
+    if len(pngs) > images.MAX_PER_RESULT:
+        texts.append(images.TOO_MANY)
     outcome = outcome_of(result, *texts, str(result.error or ""))
-    for png in [output.png for output in result.outputs if output.png][:10]:
+    for png in pngs[: images.MAX_PER_RESULT]:
         if image := await asyncio.to_thread(images.prepare, png):
             outcome.images.append(image)
     return outcome

@@ -6,6 +6,8 @@ import json
 from functools import partial
 from typing import Any
 
+from pydantic_core import from_json
+
 from sandboxd.errors import Conflict
 
 from .. import images
@@ -16,7 +18,7 @@ from . import Outcome, Tool, Use
 
 
 async def _call(connection: str, name: str, use: Use, arguments: str) -> Outcome:
-    if not isinstance(given := json.loads(arguments or "{}"), dict):
+    if not isinstance(given := from_json(arguments or "{}"), dict):
         raise ValueError("The arguments must be a JSON object.")
     thread = use.thread
     kept = await thread.store.transact(
@@ -33,9 +35,9 @@ async def _call(connection: str, name: str, use: Use, arguments: str) -> Outcome
             texts.append(
                 block.text if block.type == "text" else block.model_dump_json(exclude={"data"})
             )
-        elif len(outcome.images) < 10 and (
-            image := await asyncio.to_thread(images.prepare, base64.b64decode(block.data))
-        ):
+        elif len(outcome.images) == images.MAX_PER_RESULT:
+            texts += [images.TOO_MANY] * (images.TOO_MANY not in texts)
+        elif image := await asyncio.to_thread(images.prepare, base64.b64decode(block.data)):
             outcome.images.append(image)
     text = "\n".join(texts) or json.dumps(result.structured_content)
     outcome.text = connections.scrub(spec, text)

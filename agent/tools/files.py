@@ -30,7 +30,7 @@ class Edit(Arguments):
 async def read_whole(use: Use, path: str, most: int) -> bytes:
     content = await use.thread.box.files.read(path, length=most + 1)
     if len(content) > most:
-        raise ValueError(f"{path} is larger than {most >> 20} MiB. Use a command on it.")
+        raise ValueError(f"{path} is larger than {most:,} bytes. Use a command on it.")
     return content
 
 
@@ -40,7 +40,7 @@ async def read_file(use: Use, given: Read) -> Outcome:
     if images.is_image(given.path):
         content = await read_whole(use, given.path, images.MAX_FILE)
         if not (image := await asyncio.to_thread(images.prepare, content)):
-            raise ValueError(f"{given.path} is not an image that can be shown.")
+            raise ValueError(f"{given.path} is no image, or has over {images.MAX_PIXELS:,} pixels.")
         return Outcome(f"[{given.path}]", images=[image])
     lines = (await read_whole(use, given.path, _MAX_TEXT)).splitlines(keepends=True)
     end = given.first_line - 1 + given.lines
