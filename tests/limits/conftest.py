@@ -1,0 +1,72 @@
+"""A daemon under a cap on memory. The cap on time is pytest's timeout."""
+
+import itertools
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from sandboxd import errors
+
+from ..conftest import POLICY
+from ..harness.daemon import Daemon
+from ..harness.provider import call, with_model
+from ..harness.watching import finish, texts
+from . import MIB
+
+_names = (f"limits-{n}" for n in itertools.count())
+
+
+def memory(daemon, figure):
+    lines = Path(f"/proc/{daemon.process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith(figure))
+
+
+@pytest.fixture(scope="package")
+def shared(tmp_path_factory, provider):
+    settings = with_model(provider, hold_seconds=0, pool_size=1, disk="1GiB")
+    with Daemon(tmp_path_factory.mktemp("capped"), POLICY, **settings) as made:
+        # This stops a runaway. It counts what is reserved, so the peak is checked apart.
+        resource.prlimit(made.process.pid, resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+        made.client.team.resources("agents")
+        yield made
+
+
+@pytest.fixture
+def capped(shared):
+    """A test may add `allowance` to the daemon's memory, which must answer afterwards."""
+    Path(f"/proc/{shared.process.pid}/clear_refs").write_text("5")  # Forgets the peak.
+    before, shared.allowance = memory(shared, "VmRSS"), 300 * MIB
+    yield shared
+    assert shared.http.get("/healthz").status_code == 200
+    assert memory(shared, "VmHWM") - before < shared.allowance
+
+
+@pytest.fixture
+def new_box(capped):
+    boxes = []
+    yield lambda: boxes.append(capped.client.sandbox(next(_names))) or boxes[-1]
+    for box in boxes:
+        box.delete()
+
+
+@pytest.fixture
+def thread(capped, model):
+    made = capped.client.create_thread()
+    yield made
+    with suppress(errors.NotFound):
+        made.stop()
+        made.delete()
+
+
+@pytest.fixture
+def use(thread, model):
+    """Has the model call a tool, and gives the result's text."""
+
+    def use(tool, **arguments):
+        model.will(call(tool, **arguments))
+        finish(thread)
+        return texts(thread, "result")[-1]
+
+    return use
