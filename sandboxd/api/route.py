@@ -1,5 +1,6 @@
 """What every route has in common: the role that it takes, and a bound on a JSON body."""
 
+import json
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -11,6 +12,7 @@ from .. import access
 from ..records import Role
 
 MAX_JSON_BODY = 8 << 20
+MAX_JSON_VALUES = 100_000  # Each one that is wrong costs a kilobyte to report.
 
 # For `openapi_extra`. Without one, reading takes a viewer and all else a runner.
 RUNNER, BUILDER, ADMIN = ({"x-role": role} for role in (Role.RUNNER, Role.BUILDER, Role.ADMIN))
@@ -32,6 +34,25 @@ class _BoundedRequest(Request):
                 _check(len(content))
             self._body = bytes(content)
         return self._body
+
+    async def json(self) -> Any:
+        body = await self.body()
+        try:
+            document = json.loads(body)
+        except RecursionError:
+            raise HTTPException(400, "The body is nested too deeply") from None
+        if len(body) > 2 * MAX_JSON_VALUES:  # A value takes two bytes at least.
+            _count(document)
+        return document
+
+
+def _count(document: object) -> None:
+    values = [document]
+    for value in values:  # It grows as we go.
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        if len(values) > MAX_JSON_VALUES:
+            raise HTTPException(413, f"A JSON body may have {MAX_JSON_VALUES:,} values at most")
 
 
 def _check(size: int) -> None:

@@ -67,7 +67,6 @@ SHAPES = {
 }
 
 
-@pytest.mark.xfail(run=False, reason="The values of a body are not counted yet.")
 @pytest.mark.parametrize(("body", "cause"), SHAPES.values(), ids=SHAPES)
 def test_the_shape_of_a_body(capped, body, cause):
     answer = capped.http.post(BOX + "/exec", content=body, headers=JSON)
