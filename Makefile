@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONSOLE := agent/console
 
-.PHONY: setup console run test test-long lint bench bench-interfaces bench-load
+.PHONY: setup console run test test-long lint bench bench-interfaces bench-load compiled
 
 setup: .venv/installed
 	@$(BIN)/sandboxd setup
@@ -29,11 +29,15 @@ lint: .venv/installed $(CONSOLE)/node_modules
 	$(BIN)/python -m agent.openapi >$(CONSOLE)/openapi.json
 	npm --prefix $(CONSOLE) run --silent check
 
-bench: setup .venv-peers/installed
+bench: compiled .venv-peers/installed
 	$(BIN)/python -m benchmarks $(ROWS)
 
-bench-interfaces bench-load: bench-%: setup
+bench-interfaces bench-load: bench-%: compiled
 	$(BIN)/python -m benchmarks.$*
+
+# As in an installed copy, also where Python is told to write no bytecode.
+compiled: setup
+	@$(BIN)/python -m compileall -q -x console agent sandboxd
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' || { \

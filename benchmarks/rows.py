@@ -37,6 +37,7 @@ ROWS = [
     *CHARTED,
     Row("bash", "Run `true` in bash", {"swe_rex": None}, batch=20),
     Row("cli", "`sandboxd exec T -- true`", {"docker_cli": 0.5}, batch=3),
+    Row("cli_option", "The same with an option", {"docker_cli": 0.5}, batch=3),
     Row("burst", "50 new threads at once", {"docker_sdk": None}, rounds=3),
     Row("files_in", "10,000 small files in", {"docker_sdk": None}, rounds=5),
     Row("files_out", "10,000 small files out", {"docker_sdk": None}, rounds=5),

@@ -146,9 +146,6 @@ class McpOverStdio:
     def write(self, path, data):
         self._call("write_file", path=path, content=data.decode())
 
-    def listing(self, path):
-        return int(self._call("list_files", path=path).rpartition("[")[2].split()[0])
-
 
 class McpOverHttp(McpOverStdio):
     title = "MCP, HTTP"

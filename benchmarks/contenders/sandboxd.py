@@ -79,10 +79,13 @@ class Contender(tunnels.Rows):
         self._settle()
         return ms
 
-    def cli(self):
+    def cli(self, *options):
         with Stopwatch() as watch:
-            self.daemon.cli("exec", self.box.thread, "--", "true", check=True, timeout=None)
+            self.daemon.cli("exec", "bench", *options, "--", "true", check=True, timeout=None)
         return watch.ms
+
+    def cli_option(self):
+        return self.cli("--env", "A=1")
 
     @cached_property
     def terminal(self):

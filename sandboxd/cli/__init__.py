@@ -1,60 +1,33 @@
-"""The `sandboxd` command. It imports only what the chosen command needs, to start quickly."""
+"""The `sandboxd` command."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
-import typer
-
+from ..client import Client
 from ..errors import SandboxdError
+from . import running
 from .printing import complain
 
 _FAILED = 125  # As `docker run` and `timeout` do, so that it is not taken for a command's code.
-# Each has an `app`. They are searched in this order, so the busiest come first.
-_MODULES = [
-    f"{__name__}.{name}"
-    for name in (
-        *("execute", "copying", "sandboxes", "shell", "host", "checkpoints", "ports"),
-        *("network", "questions", "policy", "tokens", "mcp"),
-    )
-]
-
-
-def _words(app: typer.Typer) -> set[object]:
-    """Those that can follow `sandboxd` to reach this app."""
-    if isinstance(app.info.name, str):
-        return {app.info.name}
-    groups = [group.typer_instance for group in app.registered_groups if group.typer_instance]
-    commands = {c.name or getattr(c.callback, "__name__", None) for c in app.registered_commands}
-    return {word for group in groups for word in _words(group)} | commands
-
-
-def _load(modules: Sequence[str], word: str) -> list[typer.Typer]:
-    """The app that has this command, or else all of them."""
-    apps = []
-    for module in modules:
-        apps.append(import_module(module).app)
-        if word in _words(apps[-1]):
-            return apps[-1:]
-    return apps
 
 
 def main(extension: object = None, modules: Sequence[str] = ()) -> None:
     """`extension` is for `serve`: see `daemon.server.Extension`. `modules` add commands."""
-    app = typer.Typer(
-        help="The self-hosted place where AI agents run code.",
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
+    atexit.register(gc.freeze)  # Or a sixth of a short command goes on a last collection.
     word = "".join(sys.argv[1:2])
-    for part in _load([*_MODULES, *modules], word):
-        app.add_typer(part)
-    gc.freeze()  # Or the exit would spend a tenth of a short command's time on what is loaded.
     try:
-        app(prog_name="sandboxd", obj=extension)
+        match sys.argv[1:]:
+            # This form has no option to parse, and typer takes longer to load than all else.
+            case ["exec", thread, "--", *words] if words and not thread.startswith("-"):
+                sys.exit(running.run(Client().sandbox(thread), running.command_of(words), {}))
+            case _:
+                from .tree import build
+
+                build(word, modules)(prog_name="sandboxd", obj=extension)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (SandboxdError, OSError) as error:
         complain(error)
         sys.exit(_FAILED if word in ("exec", "python", "attach", "shell") else 1)

@@ -1,21 +1,18 @@
 """Commands that run, list, follow and signal a sandbox's commands."""
 
 import os
-import signal
 import sys
-import threading
-import time
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from ..client import Client, Command
-from ..errors import InputClosed, Invalid, SandboxdError
-from ..records import Blocked, Chunk, CommandInfo
+from ..client import Client
+from ..client.sandbox import Options
+from ..errors import Invalid
+from . import running
 from .arguments import Json, Root, Thread
-from .printing import complain, print_json, print_records, tell
+from .printing import print_json, print_records
 
 app = typer.Typer()
 
@@ -24,9 +21,6 @@ CommandLine = Annotated[list[str], Argument(help="A program and its arguments, o
 Variables = Annotated[
     list[str] | None, Option("--env", "-e", help="NAME=VALUE, or NAME to pass ours on.")
 ]
-_TIMED_OUT = 124
-_HOW = "`sandboxd approve` answers it."
-_READ_SIZE = 1 << 20
 
 
 @app.command("exec")
@@ -47,31 +41,14 @@ def execute(
 
     For example: sandboxd exec THREAD -- python analyse.py
     """
-    box = Client().sandbox(thread)
-    with_input = not (detach or no_stdin or _input_is_empty())
-    started = (box.start if detach else box.stream)(
-        command_of(command),
-        stdin_open=with_input,
-        id=id,
-        env=variables_of(env),
-        cwd=cwd,
-        timeout=timeout,
-        user="root" if root else "user",
+    box, line = Client().sandbox(thread), running.command_of(command)
+    options = Options(
+        id=id, env=variables_of(env), cwd=cwd, timeout=timeout, user="root" if root else "user"
     )
     if detach:
-        print(started.id)
-        return
-    if with_input:
-        signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, input is at its end.
-        threading.Thread(target=_forward_input, args=[started], daemon=True).start()
-    _forward_signals(started)
-    threading.Thread(target=_tell_of_waits, args=[started], daemon=True).start()
-    try:
-        code = follow(started)
-    except BrokenPipeError:
-        started.kill()
-        os._exit(128 + signal.SIGPIPE)
-    raise typer.Exit(code)
+        print(box.start(line, **options).id)
+    else:
+        raise typer.Exit(running.run(box, line, options, with_input=not no_stdin))
 
 
 @app.command()
@@ -84,8 +61,10 @@ def python(
     """Run Python in the thread's interpreter, which keeps its variables."""
     box, id = Client().sandbox(thread), os.urandom(8).hex()
     code = sys.stdin.read() if code == "-" else code
-    _forward_signals(box.command(id))
-    result = box.run_python(code, id=id, timeout=timeout, on_output=None if as_json else _pass_on)
+    running.forward_signals(box.command(id))
+    result = box.run_python(
+        code, id=id, timeout=timeout, on_output=None if as_json else running.pass_on
+    )
     if as_json:
         print_json(result)
     else:
@@ -93,11 +72,7 @@ def python(
             print(output.text or "")
         if result.error and result.error.traceback:
             print(result.error, file=sys.stderr)
-    raise typer.Exit(_conclude(result))
-
-
-def command_of(words: list[str]) -> str | list[str]:
-    return words[0] if len(words) == 1 else words
+    raise typer.Exit(running.conclude(result))
 
 
 def variables_of(entries: list[str] | None) -> dict[str, str]:
@@ -111,84 +86,6 @@ def _variable(entry: str) -> tuple[str, str]:
     if not equals and name not in os.environ:
         raise Invalid(f"--env {name}: no such variable is set here. Write NAME=VALUE.")
     return name, value if equals else os.environ[name]
-
-
-def _input_is_empty() -> bool:
-    return sys.stdin is None or os.path.samestat(os.fstat(0), os.stat(os.devnull))
-
-
-def _forward_input(command: Command) -> None:
-    offset = 0
-    try:
-        with suppress(InputClosed):
-            while data := _read_input():
-                command.send(data, offset=offset)
-                offset += len(data)
-            command.send(b"", offset=offset, close=True)
-    except (SandboxdError, OSError) as error:  # Part of the input must not pass for the whole.
-        complain(error)
-        with suppress(SandboxdError):
-            command.kill()
-
-
-def _read_input() -> bytes:
-    try:
-        return os.read(0, _READ_SIZE)
-    except OSError:
-        if os.isatty(0):
-            return b""
-        raise
-
-
-def _tell_of_waits(command: Command) -> None:
-    told: set[Blocked] = set()
-    with suppress(SandboxdError):
-        while True:
-            time.sleep(1)
-            for entry in set(command.info().network) - told:
-                if entry.status == "waiting":
-                    told.add(entry)
-                    tell(f"Waiting for a person to allow {entry.host}:{entry.port}. {_HOW}")
-
-
-def _forward_signals(command: Command) -> None:
-    """A third signal kills the command, and a fourth ends us alone."""
-    seen: list[int] = []
-
-    def forward(number: int, _: object) -> None:
-        seen.append(number)
-        if len(seen) > 3:
-            os._exit(128 + number)
-        command.signal(signal.Signals(number).name if len(seen) < 3 else "KILL")
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, forward)
-
-
-def follow(command: Command) -> int:
-    """Pass its output on, and return the code to exit with."""
-    for chunk in command:
-        _pass_on(chunk)
-    assert command.ended
-    return _conclude(command.ended)
-
-
-def _pass_on(chunk: Chunk) -> None:
-    if chunk.skipped:
-        tell(f"{chunk.skipped} bytes of {chunk.stream} are no longer kept.")
-    sink = getattr(sys, chunk.stream).buffer
-    sink.write(chunk.data)
-    sink.flush()
-
-
-def _conclude(ended: CommandInfo) -> int:
-    assert ended.exit_code is not None
-    for notice in [*ended.notices, *(entry.reason for entry in ended.network)]:
-        tell(notice)
-    if ended.timed_out:
-        tell(f"The command timed out after {ended.duration:.1f} s.")
-    return _TIMED_OUT if ended.timed_out else ended.exit_code
 
 
 @app.command()
@@ -209,7 +106,7 @@ def attach(thread: Thread, id: CommandId) -> None:
     """Show a command's output from its start to its end. Ctrl-C leaves it running."""
     command = Client().sandbox(thread).command(id)
     command.info()
-    raise typer.Exit(follow(command))
+    raise typer.Exit(running.follow(command))
 
 
 @app.command()

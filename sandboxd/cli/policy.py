@@ -14,7 +14,7 @@ from typer import Argument, Option
 from ..client import Client, Sandbox
 from ..errors import Conflict, ConnectionFailed, Invalid
 from ..records import check_id
-from . import execute, questions
+from . import execute, questions, running
 from .arguments import Json, Root, Thread, ThreadFilter, network_of
 from .printing import plain, print_json, print_records, tell
 from .sandboxes import print_sandboxes
@@ -115,11 +115,11 @@ def learn(
         try:
             box.use_policy(policy, learning=True)
             started = box.stream(
-                execute.command_of(command),
+                running.command_of(command),
                 env=execute.variables_of(env),
                 user="root" if root else "user",
             )
-            code = output.submit(execute.follow, started)
+            code = output.submit(running.follow, started)
             answers: dict[tuple[str, int], str] = {}
             while not code.done():
                 _ask(box, answers)
