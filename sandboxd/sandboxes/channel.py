@@ -16,6 +16,7 @@ class Channel:
         self.sock = sock
         self.unread = b""
         self._reads = 0
+        self._waiter: asyncio.Future[None] | None = None
         self._loop = asyncio.get_running_loop()
 
     async def receive(self, most: int = 65536) -> bytes:
@@ -23,12 +24,22 @@ class Channel:
         if self.unread:
             return self.take_unread()
         self._reads += 1
-        if self._reads % _READS_PER_TURN:
+        if not self._reads % _READS_PER_TURN:
+            await asyncio.sleep(0)
+        while True:
             try:
                 return self.sock.recv(most)
             except BlockingIOError:
-                pass
-        return await self._loop.sock_recv(self.sock, most)
+                self._waiter = self._loop.create_future()
+            self._loop.add_reader(self.sock.fileno(), self._on_readable)
+            await self._waiter
+
+    def _on_readable(self) -> None:
+        """The socket stays registered between reads, which `loop.sock_recv` does anew for each."""
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+        else:
+            self._loop.remove_reader(self.sock.fileno())
 
     def take_unread(self) -> bytes:
         data, self.unread = self.unread, b""
@@ -65,4 +76,6 @@ class Channel:
             self.sock.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        if self._waiter and self.sock.fileno() >= 0:
+            self._loop.remove_reader(self.sock.fileno())
         self.sock.close()
