@@ -29,7 +29,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         after: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 100
     ) -> Page[SandboxInfo]:
         """In the order of their thread ids."""
-        rest = [sandbox for sandbox in sandboxes.all() if sandbox.thread > after]
+        rest = sandboxes.listed(after, limit + 1)
         page = [sandbox.info() for sandbox in rest[:limit]]
         return Page(page, page[-1].thread if len(rest) > limit else None)
 
@@ -70,7 +70,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/v1/usage")
     async def list_usage() -> Page[Usage]:
         """This wakes none. A sleeping sandbox shows its last figures."""
-        everyone = sandboxes.all()
+        everyone = sandboxes.listed()
         await asyncio.gather(*(sandbox.measure(disk=True) for sandbox in everyone))
         return Page([sandbox.usage() for sandbox in everyone])
 

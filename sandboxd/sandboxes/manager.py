@@ -7,6 +7,7 @@ whatever a crash leaves without a record holds nothing of value, and is swept aw
 import asyncio
 import logging
 import secrets
+from bisect import bisect_right, insort
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -42,6 +43,7 @@ class Sandboxes:
     def __init__(self, site: Site, templates: dict[str, Template]) -> None:
         self._site, self._store, self.templates = site, site.store, templates
         self._by_thread: dict[Key, Sandbox] = {}
+        self._keys: list[Key] = []  # The same, sorted.
         self._by_id: dict[str, Sandbox] = {}  # Also those in the pool or still being made.
         self._making: dict[Key, asyncio.Task[Sandbox]] = {}
         self._saved: dict[str, dict[str, object]] = {}
@@ -65,6 +67,7 @@ class Sandboxes:
                 (row.workspace, row.thread), Record(row.policy, row.notices, row.restoring)
             )
             self._by_id[row.id] = self._by_thread[sandbox.key] = sandbox
+        self._keys = sorted(self._by_thread)
         self._saved = {s.id: _figures(s) for s in self._by_thread.values()}
         for name, work in (("reconcile", self._reconcile), ("tend", self._site.residency.tend)):
             self._watching.start(name, repeat(name, work, reconcile_seconds))
@@ -89,10 +92,11 @@ class Sandboxes:
         for sandbox in self._by_thread.values():
             await sandbox.close()
 
-    def all(self) -> list[Sandbox]:
-        return [
-            self._by_thread[key] for key in sorted(self._by_thread) if key[0] == access.workspace()
-        ]
+    def listed(self, after: str = "", limit: int | None = None) -> list[Sandbox]:
+        """In the order of their thread ids."""
+        start = bisect_right(self._keys, (access.workspace(), after))
+        keys = self._keys[start : start + limit if limit else None]
+        return [self._by_thread[key] for key in keys if key[0] == access.workspace()]
 
     def everywhere(self) -> Iterable[Sandbox]:
         """In all workspaces."""
@@ -165,6 +169,7 @@ class Sandboxes:
                     raise
                 sandbox.assign(_key(thread), record)
                 self._by_thread[sandbox.key] = sandbox
+                insort(self._keys, sandbox.key)
                 log.info("Made a sandbox", extra=sandbox.labels)
                 return sandbox
         finally:
@@ -195,6 +200,7 @@ class Sandboxes:
         await self._store.write(table.delete().where(table.c.id == sandbox.id))
         if self._by_thread.get(sandbox.key) is sandbox:
             del self._by_thread[sandbox.key]
+            self._keys.remove(sandbox.key)
             log.info("Deleted a sandbox", extra=sandbox.labels)
         await self._destroy(sandbox)
 
