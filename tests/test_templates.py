@@ -73,9 +73,10 @@ def test_a_runaway_writer_is_stopped_and_files_can_be_deleted(start_daemon, writ
     assert (result.exit_code, result.notices) == (0, [])
 
 
-def test_closed_directories_and_deleted_files_count(start_daemon):
-    daemon = start_daemon()
+def test_closed_directories_deleted_files_and_the_system_count(start_daemon):
+    daemon = start_daemon(allow_root=True)
+    daemon.client.sandbox("t").exec("head -c 5M /dev/zero >/usr/share/doc/bash/a", user="root")
     daemon.client.sandbox("t").exec(
         "mkdir d; head -c 10M /dev/zero | tee d/a >b; chmod 0 d; exec 3<b; rm b; sleep 600 &"
     )
-    assert daemon.client.usage()[0].disk >> 20 == 20
+    assert daemon.client.usage()[0].disk >> 20 == 25

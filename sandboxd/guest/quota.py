@@ -12,6 +12,7 @@ import resource
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 
 from . import HOME, PROJECT, families, privileges
 from .disk import failure
@@ -20,6 +21,7 @@ _BLOCK = 4096  # What a file counts for at least, so that empty files are bounde
 _HOST_RESERVE = 1 << 30
 _SLACK = 8 << 20
 _LARGEST_FILE_WHEN_OVER = 1 << 20
+_MOUNTING = 60 * 10**9  # Mount points are made up to this long before the guest starts.
 _LONG_PATH, _MAX_HOPS = 1000, 64
 _UNMEASURED = 1 << 40  # What a directory counts for if it lies deeper still, so that none can hide.
 
@@ -93,7 +95,15 @@ def _size(status: os.stat_result, seen: set[int]) -> int:
     return max(status.st_blocks * 512, _BLOCK)
 
 
+@cache
+def _root_is_overlay() -> bool:
+    with open("/proc/mounts", "rb") as mounts:
+        return any(line.split()[1:3] == [b"/", b"overlay"] for line in mounts)
+
+
 def _size_below(root: str, since: int, seen: set[int], hops: int = 0) -> int:
+    # An overlay copies every directory above a changed file, so an old one holds only the image.
+    untouched = since - _MOUNTING if _root_is_overlay() else 0
     total, device, pending = 0, os.stat(root).st_dev, [root]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
@@ -103,7 +113,8 @@ def _size_below(root: str, since: int, seen: set[int], hops: int = 0) -> int:
                 except OSError:
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    if status.st_dev != device or entry.path == HOME:
+                    elsewhere = status.st_dev != device or entry.path == HOME
+                    if elsewhere or status.st_ctime_ns < untouched:
                         continue
                     if len(os.fsencode(entry.path)) < _LONG_PATH:
                         pending.append(entry.path)
