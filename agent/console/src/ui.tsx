@@ -32,7 +32,6 @@ export function Action(
     role?: Of<"Role">;
     confirm?: string;
     class?: string;
-    label?: string;
   },
 ) {
   const [busy, setBusy] = useState(false);
@@ -49,7 +48,6 @@ export function Action(
       <button
         type="button"
         class={props.class}
-        aria-label={props.label}
         disabled={busy}
         onClick={props.confirm ? () => setAsking(true) : run}
       >
@@ -155,6 +153,7 @@ export function Field(props: {
 export function Table<T>(props: {
   rows?: T[];
   empty: ComponentChildren;
+  most?: number;
   columns: Record<string, (row: T) => ComponentChildren>;
 }) {
   if (!props.rows) return null;
@@ -171,7 +170,7 @@ export function Table<T>(props: {
           </tr>
         </thead>
         <tbody>
-          {props.rows.map((row) => (
+          {props.rows.slice(0, props.most).map((row) => (
             <tr>
               {columns.map(([title, cell]) => (
                 <td class={title === "Actions" ? "actions" : ""}>{cell(row)}</td>
@@ -180,6 +179,9 @@ export function Table<T>(props: {
           ))}
         </tbody>
       </table>
+      {props.most && props.rows.length > props.most && (
+        <Empty>Only the first {props.most} are shown.</Empty>
+      )}
     </div>
   );
 }

@@ -32,7 +32,8 @@ export function Files({ id, awake }: { id: string; awake: boolean }) {
         </button>
       </div>
       <Table
-        rows={files?.filter((file) => hidden || file.name[0] !== ".").slice(0, 1000)}
+        rows={files?.filter((file) => hidden || file.name[0] !== ".")}
+        most={1000}
         empty="Nothing here yet."
         columns={{
           Name: (file) => (
@@ -81,7 +82,8 @@ export function Changes({ id }: { id: string }) {
           </summary>
           {open === each.id && (
             <Table
-              rows={changes?.slice(0, 500)}
+              rows={changes}
+              most={500}
               empty="No file changed."
               columns={{ Change: (c) => c.change, Path: (c) => c.path }}
             />
