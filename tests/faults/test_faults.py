@@ -28,7 +28,7 @@ def site(daemon, tmp_path_factory):
 
 @pytest.fixture
 def try_faults(site, provider, model, web, tmp_path):
-    def run(count, kinds=Trial.FAULTS, flaw=None):
+    def run(count, kinds, flaw=None):
         settings = with_model(provider, image=IMAGE, pool_size=1, reconcile_seconds=0.5)
         settings["env"] |= engine.env
         daemon = Daemon(tmp_path, POLICY, state=disk / tmp_path.name, **settings)
@@ -42,9 +42,11 @@ def try_faults(site, provider, model, web, tmp_path):
 
 
 @pytest.mark.timeout(3000)
-@pytest.mark.parametrize("count", [12, pytest.param(200, marks=long)])
-def test_nothing_acknowledged_is_lost(try_faults, count):
-    try_faults(count)
+@pytest.mark.parametrize(
+    ("count", "more"), [(12, ()), pytest.param(210, [Trial.kill_engine], marks=long)]
+)
+def test_nothing_acknowledged_is_lost(try_faults, count, more):
+    try_faults(count, [*Trial.FAULTS, *more])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Runs the workload while faults come at random moments, and then checks the whole daemon."""
 
 import random
+import signal
 import sqlite3
 import threading
 from collections import Counter
@@ -40,6 +41,10 @@ class Trial:
         self.engine.stop()
         self.engine.start()
 
+    def kill_engine(self):
+        self.engine.stop(signal.SIGKILL)
+        self.engine.start()
+
     def fill_disk(self):
         with full(self.daemon.state):
             self._let_work()
@@ -59,7 +64,7 @@ class Trial:
     def _failed(self):
         return any(work.done() for work in self._work)
 
-    def run(self, count, kinds=FAULTS):
+    def run(self, count, kinds):
         """Each kind of fault comes equally often. Returns what was done, in words."""
         faults = [kinds[n % len(kinds)] for n in range(count)]
         self.random.shuffle(faults)

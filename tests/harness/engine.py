@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -23,6 +24,8 @@ class PrivateEngine:
         (self._home / "config").write_text("{}")
 
     def start(self):
+        # After a kill, dockerd would take the dead containerd for a living one.
+        (self._home / "exec-root/containerd/containerd.pid").unlink(missing_ok=True)
         paths = [f"--{name}={self._home}/{name}" for name in ("data-root", "exec-root", "pidfile")]
         with (self._home / "log").open("ab") as log:
             self._process = subprocess.Popen(
@@ -39,12 +42,12 @@ class PrivateEngine:
         self.client = until(self._connect, 60)
 
     def _connect(self):
-        assert self._process.poll() is None, (self._home / "log").read_text()
+        assert self._process.poll() is None, (self._home / "log").read_text()[-2000:]
         with suppress(docker.errors.DockerException):
             return docker.from_env(environment=self.env)
 
-    def stop(self):
-        self._process.terminate()
+    def stop(self, number=signal.SIGTERM):
+        self._process.send_signal(number)
         self._process.wait(60)
 
     def wedge(self, container):
