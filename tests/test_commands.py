@@ -3,7 +3,9 @@ import json
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx
 import pytest
 
 from sandboxd import errors
@@ -196,3 +198,15 @@ def test_a_fork_bomb_is_explained_and_leaves_the_sandbox_usable(daemon, box):
     until(lambda: len(daemon.container(box).top()["Processes"]) > 240)
     after = box.exec("echo alive | cat", timeout=60)
     assert after.stdout == "alive\n" and "were killed" in after.notices[0]
+
+
+def test_measuring_a_sandbox_at_its_limit_of_processes_kills_nothing(daemon, box):
+    box.files.write("bomb.py", BOMB)
+    with ThreadPoolExecutor() as threads:
+        crowd = threads.submit(box.exec, "python bomb.py", timeout=100)
+        until(lambda: len(daemon.container(box).top()["Processes"]) > 250)
+        with suppress(httpx.ReadTimeout):  # It waits for a place.
+            daemon.http.get("/v1/usage", timeout=1)
+        assert not crowd.done()
+        box.exec("true", timeout=60)
+        assert crowd.result().exit_code == 137

@@ -8,7 +8,8 @@ import json
 import struct
 
 CONTROL, CALL, TUNNEL = b"C", b"W", b"T"
-DIAL = b"+"  # On the control connection: open one more call connection.
+# On the control connection: open one more call connection, at any cost or only if there is room.
+DIAL, DIAL_IF_ROOM = b"+", b"?"
 # After TUNNEL: the client's own port and, for a client that ignores the proxy, the port and the
 # length of the name that it wants. The name follows.
 ROUTE = struct.Struct("!HHB")

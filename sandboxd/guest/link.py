@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from . import LINK_DIR, SOCKET_NAME
 from .connection import Connection, Hangup, Refused, readable
-from .frames import CALL, CONTROL, MESSAGE, json_frame
+from .frames import CALL, CONTROL, DIAL, MESSAGE, json_frame
 
 _SEND_BUFFER = 1 << 20
 
@@ -54,17 +54,19 @@ class Server:
             ):
                 while requests := control.recv(256):
                     pause = 0.01
-                    for _ in requests:
-                        self._start_worker()
+                    for request in requests:
+                        self._start_worker(insist=request in DIAL)
             time.sleep(pause)
             pause = min(2 * pause, 0.5)
 
-    def _start_worker(self) -> None:
+    def _start_worker(self, insist: bool) -> None:
         while True:
             try:
                 _thread.start_new_thread(self._work, ())
                 return
             except RuntimeError:  # Threads count against the limit on processes.
+                if not insist:
+                    return
                 self._make_room()
                 time.sleep(0.01)
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ..errors import SandboxFailed, TooMany
 from ..guest import SOCKET_NAME
-from ..guest.frames import CALL, CONTROL, DIAL, TUNNEL
+from ..guest.frames import CALL, CONTROL, DIAL, DIAL_IF_ROOM, TUNNEL
 from ..tasks import Tasks
 from .call import Body, Call, parse, read_frame
 from .channel import Channel
@@ -25,6 +25,8 @@ _MAX_CONNECTIONS = MAX_TUNNELS + 64  # Those that have a task here. Calls belong
 _MAX_SPARE = 4
 _DIAL_SECONDS = 30
 _SEND_BUFFER = 1 << 20
+# Nobody waits for these, so at the limit of processes none is killed to make room for them.
+_OUR_OWN = ("usage", "blocked", "released", "connected")
 
 
 @dataclass
@@ -126,13 +128,13 @@ class Link:
         else:
             channel.close()
 
-    async def _take(self) -> Channel:
+    async def _take(self, dial: bytes) -> Channel:
         if self._spare:
             return self._spare.pop()
         if self._control:
             waiter: asyncio.Future[Channel | None] = self._loop.create_future()
             with suppress(OSError):  # TimeoutError is one.
-                self._control.sock.send(DIAL)
+                self._control.sock.send(dial)
                 self._waiters.append(waiter)
                 async with asyncio.timeout(_DIAL_SECONDS):
                     if channel := await waiter:
@@ -147,7 +149,7 @@ class Link:
             raise TooMany(f"This sandbox is already serving {MAX_CALLS} calls.")
         self._calls += 1
         try:
-            channel = await self._take()
+            channel = await self._take(DIAL_IF_ROOM if call in _OUR_OWN else DIAL)
             self._in_use.add(channel)
             exchange = Call(channel)
             try:
