@@ -115,6 +115,7 @@ class Runs:
             return
         except DiskFull:  # Not even its end can be stored, so it goes on when there is room.
             self._drivers.pop(thread, None)
+            log.warning("A run waits for room on the disk", extra={"thread_id": thread.id})
             return
         except (ModelFailed, SandboxdError) as error:
             reason = str(error)

@@ -55,7 +55,7 @@ async def serving(host: Host) -> AsyncIterator[None]:
         add_routes(host.app)
         stack.push_async_callback(close_clients)
         stack.push_async_callback(runs.tasks.cancel)
-        runs.tasks.start("resume the runs", everything.keep_going())
+        runs.tasks.start("keep the runs going", everything.keep_going())
         if runs.models.default:
             runs.tasks.start("load the model", runs.models.load(runs.models.default))
         yield

@@ -8,17 +8,17 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sqlalchemy import Connection, literal, select
+from sqlalchemy import Connection, select
 
 from sandboxd import AsyncClient
 from sandboxd.errors import Conflict, Full, NotFound, SandboxdError
 from sandboxd.store import Store
 
-from . import requests, setup
+from . import forking, requests, setup
 from .briefing import Briefing
 from .runs import Runs, settling
 from .store import tables
-from .store.tables import events, orphans, threads
+from .store.tables import orphans, threads
 from .team import resources
 from .team.specs import Agent, Choices, Settings
 from .thread import Thread, now
@@ -83,7 +83,9 @@ class Threads:
         row = source.row | _new_row(source.workspace)
         row |= {name: source.row[name] for name in ("title", "settings", "family", "session")}
         row |= {"forked_from": source.id, "named_by_person": source.row["named_by_person"]}
-        last, saved, row["document"] = await self.store.transact(lambda db: _as_of(db, source, at))
+        last, saved, row["document"] = await self.store.transact(
+            lambda db: forking.as_of(db, source, at)
+        )
         if saved and not saved["id"]:
             raise Conflict(f"The files of that time were not saved: {saved['problem']}")
         orphan = {"id": row["id"], "workspace": source.workspace}
@@ -92,7 +94,7 @@ class Threads:
             await self.store.write(orphans.insert().values(orphan))
             if saved:
                 await source.box.fork(row["id"], checkpoint=saved["id"])
-            await self.store.transact(lambda db: _copy(db, source.id, row, last))
+            await self.store.transact(lambda db: forking.copy(db, source.id, row, last))
         except SandboxdError:
             await self._bury(**orphan)
             raise
@@ -160,8 +162,7 @@ class Threads:
         """Take up what was left undone: at the start, and whenever a full disk has room again."""
         while True:
             self.store.refused.clear()
-            with suppress(Full):
-                await self._resume()
+            self.runs.tasks.start("resume the runs", self._resume())
             await self.store.refused.wait()
             await asyncio.sleep(_PAUSE_SECONDS)
             while not self.store.has_room():  # noqa: ASYNC110
@@ -198,28 +199,3 @@ def _new_row(workspace: str) -> dict[str, Any]:
         "updated_at": now(),
     }
     return row | {"summary": "", "tags": [], "document": "", "status": None}
-
-
-def _as_of(db: Connection, thread: Thread, at: int | str | None) -> tuple[int, Any, str]:
-    """The event that `at` names, the checkpoint of its time, and the document of its time."""
-    mine, last = select(events.c.data).filter_by(thread=thread.id), at or thread.last_event
-    if isinstance(last, str):
-        sent = mine.filter_by(type="message").where(events.c.data["id"].as_string() == last)
-        last = db.scalar(sent.with_only_columns(events.c.id)) or -1
-    if not 0 <= last <= thread.last_event:
-        raise NotFound(f"There is no message or event {at!r} in this thread.")
-    latest = mine.order_by(events.c.id.desc())
-    saved = latest.filter_by(type="checkpoint").where(events.c.data["after"].as_integer() <= last)
-    document = db.scalar(latest.filter_by(type="document").where(events.c.id <= last))
-    return last, db.scalar(saved), document["text"] if document else ""
-
-
-def _copy(db: Connection, source: str, row: dict[str, Any], last: int) -> None:
-    db.execute(threads.insert(), row)
-    db.execute(orphans.delete().filter_by(id=row["id"]))
-    for copied, condition in ((events, events.c.id <= last), (tables.sources, literal(True))):
-        values = {c.name: c for c in copied.c if c.name != "number"} | {
-            "thread": literal(row["id"])
-        }
-        rows = select(*values.values()).where(copied.c.thread == source, condition)
-        db.execute(copied.insert().from_select(list(values), rows))

@@ -1,4 +1,4 @@
-"""The table of commands: starts them, reaps them, times them out and forgets the old ones."""
+"""The table of commands: starts them, reaps them and times them out."""
 
 from __future__ import annotations
 
@@ -18,11 +18,10 @@ from .connection import Refused
 from .journal import Journal
 from .loop import Loop
 from .output import Output
+from .retention import MAX_FINISHED, Retention
 from .spawn import CannotRun, Spawner, open_input, open_terminal
 
 MAX_RUNNING = 256
-MAX_FINISHED = 1000
-MAX_FINISHED_OUTPUT = 64 << 20
 TERMINAL_BUFFER = 1 << 20
 _FIRST_MARK = 1 << 40
 
@@ -39,9 +38,7 @@ class Supervisor:
         self.on_finish: Callable[[int], list[str]] = lambda _: []
         self._running: set[Command] = set()
         self._on_exit: dict[int, Callable[[int], None]] = {}
-        self._finished: deque[Command] = deque()
-        self._keeping_output: deque[Command] = deque()
-        self._kept_bytes = 0
+        self._retention = Retention(self.commands)
         self._notices: deque[str] = deque(maxlen=8)
         self._last_ended = time.monotonic()
 
@@ -271,25 +268,4 @@ class Supervisor:
         command.notices += self.on_finish(exit_code)
         command.finish(exit_code)
         self._last_ended = time.monotonic()
-        self._finished.append(command)
-        if len(self._finished) > MAX_FINISHED:
-            oldest = self._finished.popleft()
-            if self.commands.get(oldest.id) is oldest:
-                del self.commands[oldest.id]
-        self._keep_output(command)
-
-    def _keep_output(self, command: Command) -> None:
-        """Within a budget, oldest out first. Output that someone is still reading stays."""
-        if size := command.memory:
-            self._kept_bytes += size
-            self._keeping_output.append(command)
-        kept = self._keeping_output
-        for _ in range(len(kept) - 1):
-            if self._kept_bytes <= MAX_FINISHED_OUTPUT and len(kept) <= MAX_FINISHED:
-                break
-            oldest = kept.popleft()
-            if oldest.watchers:
-                kept.append(oldest)
-                continue
-            self._kept_bytes -= oldest.memory
-            oldest.forget_output()
+        self._retention.add(command)

@@ -181,7 +181,9 @@ class DockerRuntime:
         try:
             await self._run(self._api.start, self.container_name(id))
         except EngineError as error:
-            raise Wedged(error) if _STALE_TASK.search(str(error)) else error from error.__cause__
+            if _STALE_TASK.search(str(error)):
+                raise Wedged(error) from None
+            raise
 
     async def stop(self, id: str) -> None:
         await self._run(self._api.stop, self.container_name(id))

@@ -5,10 +5,14 @@ import sys
 
 import pytest
 
+from sandboxd import errors
+
+from ..harness import until
 from ..harness.daemon import Daemon
-from ..harness.disk import small_disk
+from ..harness.disk import full, small_disk
 from ..harness.engine import IMAGE, PrivateEngine
-from ..harness.provider import with_model
+from ..harness.provider import run, with_model
+from ..harness.watching import texts
 from . import broken
 from .trial import Trial
 
@@ -28,7 +32,7 @@ def site(daemon, tmp_path_factory):
 
 @pytest.fixture
 def try_faults(site, provider, model, web, tmp_path):
-    def run(count, kinds, flaw=None):
+    def attempt(count, kinds, flaw=None):
         settings = with_model(provider, image=IMAGE, pool_size=1, reconcile_seconds=0.5)
         settings["env"] |= engine.env
         daemon = Daemon(tmp_path, POLICY, state=disk / tmp_path.name, **settings)
@@ -38,7 +42,7 @@ def try_faults(site, provider, model, web, tmp_path):
             print(Trial(daemon, engine, model, web, SEED).run(count, kinds))
 
     disk, engine = site
-    return run
+    return attempt
 
 
 @pytest.mark.timeout(3000)
@@ -47,6 +51,23 @@ def try_faults(site, provider, model, web, tmp_path):
 )
 def test_nothing_acknowledged_is_lost(try_faults, count, more):
     try_faults(count, [*Trial.FAULTS, *more])
+
+
+def test_a_full_disk_is_named_and_a_run_goes_on_after_it(site, provider, model, tmp_path):
+    with Daemon(tmp_path, state=site[0] / "full", **with_model(provider, pool_size=0)) as daemon:
+        thread = daemon.client.create_thread()
+        model.will(run("mkfifo gate; echo ran >>ran; cat gate"), "It is done.")
+        thread.send("Go.")
+        box = daemon.client.sandbox(thread.id)
+        until(lambda: box.files.exists("ran"))
+        with full(daemon.state):
+            for refused in (lambda: thread.send("More."), lambda: thread.add_source("a", b"a")):
+                with pytest.raises(errors.Full, match="disk that holds the daemon's state"):
+                    refused()
+            box.exec("echo opened >gate")
+            until(lambda: "waits for room" in daemon.log.read_text())
+        assert thread.wait().status == "finished" and "opened" in model.heard
+        assert box.files.read("ran") == b"ran\n" and texts(thread, "message") == ["Go."]
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,9 @@
 
 import itertools
 import resource
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-
-from sandboxd import errors
 
 from ..conftest import POLICY
 from ..harness.daemon import Daemon
@@ -52,12 +49,9 @@ def new_box(capped):
 
 
 @pytest.fixture
-def thread(capped, model):
-    made = capped.client.create_thread()
-    yield made
-    with suppress(errors.NotFound):
-        made.stop()
-        made.delete()
+def agent(capped):
+    """For the `thread` fixture."""
+    return capped
 
 
 @pytest.fixture
