@@ -20,6 +20,7 @@ from ..sandboxes.python import Cell, StartCell
 from .document import TAKES_BYTES, gives
 from .route import Document
 from .services import MAX_OFFSET, SANDBOX, Services, Thread
+from .shortcut import busy
 from .streaming import Streamed, while_connected
 
 COMMAND = SANDBOX + "/commands/{id}"
@@ -35,6 +36,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     sandboxes = services.sandboxes
 
     @router.post(SANDBOX + "/exec")
+    @busy
     async def run_command(thread: Thread, body: Exec, request: Request) -> Result:
         """Run a command and wait for its end. It goes on if the client leaves."""
         sandbox = await sandboxes.open(thread)
@@ -42,6 +44,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
             return await commands.run(sandbox, body)
 
     @router.post(SANDBOX + "/python")
+    @busy
     async def run_python(thread: Thread, body: Cell, request: Request) -> PythonResult:
         """Run a cell in the sandbox's interpreter, and wait for its end."""
         sandbox = await sandboxes.open(thread)

@@ -16,6 +16,7 @@ from ..sandboxes.sandbox import Sandbox
 from .document import TAKES_BYTES, gives
 from .route import Document
 from .services import MAX_OFFSET, SANDBOX, Services, Thread
+from .shortcut import busy
 from .streaming import Streamed
 
 FILES = SANDBOX + "/files"
@@ -35,6 +36,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return await (sandboxes.open if access.has(Role.RUNNER) else sandboxes.get)(thread)
 
     @router.put(FILES + "/content", status_code=204, openapi_extra=TAKES_BYTES)
+    @busy
     async def write_file(
         thread: Thread,
         path: FilePath,

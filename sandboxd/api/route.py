@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from .. import access
 from ..records import Role
+from .shortcut import Shortcut
 
 MAX_JSON_BODY = 8 << 20
 MAX_JSON_VALUES = 100_000  # Each one that is wrong costs a kilobyte to report.
@@ -70,10 +71,12 @@ class Route(APIRoute):
         usual = Role.VIEWER if self.methods == {"GET"} else Role.RUNNER
         self.openapi_extra = {"x-role": usual, **(self.openapi_extra or {})}
         role = self.openapi_extra["x-role"]
+        shortcut: Shortcut | None = getattr(self.endpoint, "shortcut", None)
 
         async def bounded(request: Request) -> Response:
             if role:
                 access.require(role)
-            return await handle(_BoundedRequest(request.scope, request.receive))
+            request = _BoundedRequest(request.scope, request.receive)
+            return (shortcut and await shortcut.answer(request)) or await handle(request)
 
         return bounded
