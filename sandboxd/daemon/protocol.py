@@ -1,8 +1,11 @@
-"""HTTP with a bound on a request's head. httptools has none, and a head needs no token."""
+"""uvicorn's HTTP and WebSocket protocols, each with one change."""
 
 import json
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.utils import ClientDisconnected
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from ..errors import TooLarge, to_problem
 
@@ -17,7 +20,20 @@ _REFUSAL = (
 ) % (len(_PROBLEM), _PROBLEM)
 
 
+class WebSockets(WebSocketsSansIOProtocol):
+    async def send(self, message: Any) -> None:
+        """Just after it has refused a client's message, uvicorn takes our sending for a bug."""
+        try:
+            await super().send(message)
+        except RuntimeError:
+            if self.transport.is_closing():
+                raise ClientDisconnected from None
+            raise
+
+
 class BoundedHttp(HttpToolsProtocol):
+    """Bounds a request's head. httptools has no bound, and a head needs no token."""
+
     _waiting = 0  # Bytes since the parser last passed something on. Trailers count too.
     _too_large = False
 

@@ -25,7 +25,7 @@ from ..settings import Settings
 from ..tasks import Tasks
 from ..templates import Template
 from . import assembly, logs, state
-from .protocol import BoundedHttp
+from .protocol import BoundedHttp, WebSockets
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +102,7 @@ async def _serve(
             uvicorn.Config(
                 app,
                 http=BoundedHttp,
+                ws=WebSockets,
                 lifespan="off",
                 log_config=None,
                 access_log=False,

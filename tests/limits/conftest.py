@@ -26,7 +26,7 @@ def shared(tmp_path_factory, provider):
     with Daemon(tmp_path_factory.mktemp("capped"), POLICY, **settings) as made:
         # This stops a runaway. It counts what is reserved, so the peak is checked apart.
         resource.prlimit(made.process.pid, resource.RLIMIT_DATA, (4 << 30, 4 << 30))
-        made.client.team.resources("agents")
+        made.client.create_thread(model=settings["model"]).delete()  # Waits for its imports.
         yield made
 
 
