@@ -133,6 +133,27 @@ def test_a_file_that_a_tool_reads(box, use, tool, name, most, answer):
     assert f"larger than {most:,} bytes" in use(tool, path=f"/tmp/{name}")
 
 
+def test_a_file_that_is_edited(box, use):
+    box.exec("echo old >a; truncate -s 8M a; cp a /tmp/b; truncate -s 1G /tmp/b")
+    use("edit_file", path="a", old="old", new="new")
+    assert box.files.read("a", length=3) == b"new"
+    assert "larger than 8,388,608 bytes" in use("edit_file", path="/tmp/b", old="old", new="new")
+
+
+def test_what_the_model_finds_and_suggests(capped, thread, use, model):
+    capped.client.team.save("memories", "many")
+    for _ in range(100):
+        capped.client.team.remember("many", "plenty")
+        capped.client.create_thread(title="Plenty")
+    thread.update(memories=["many"])
+    assert use("search_memory", words="plenty").count("plenty") == 20
+    assert use("search_threads", words="plenty").count("Plenty") == 8
+    assert "10000 characters" in use("suggest", kind="instructions", text="x" * 1_000_000)
+    use("suggest", kind="instructions", text="x" * 10_000)
+    [suggestion] = capped.client.team.suggestions()
+    capped.client.team.settle(suggestion.id, accept=False)
+
+
 def test_deep_arguments(thread, model):
     model.will(Step(calls=[("run_command", '{"command":' + "[" * 100_000)]))
     finish(thread)

@@ -78,6 +78,8 @@ def test_arguments(box):
     assert box.exec(["true", "a" * 131_000]).exit_code == 0
     result = box.exec(["true", "a" * 7 * MIB])
     assert result.exit_code == 126 and "too long" in result.stderr
+    assert box.exec("echo ${#A}", env={"A": "a" * 131_000}).stdout == "131000\n"
+    assert box.exec("true", env={"A": "a" * 7 * MIB}).exit_code == 126
 
 
 def test_an_error_does_not_quote_a_huge_input_whole(capped):
@@ -90,6 +92,7 @@ def test_an_error_does_not_quote_a_huge_input_whole(capped):
 # A request; the rest of its body, or None for a query; the field; its limit.
 LENGTHS = [
     (f"POST {BOX}/checkpoints", {}, "label", 200),
+    (f"POST {BOX}/exec", {"command": "true"}, "id", 128),
     (f"POST {BOX}/fork", {}, "thread", 128),
     ("POST /v1/tokens", {"role": "viewer"}, "member", 100),
     ("POST /v1/workspaces", {}, "name", 40),

@@ -60,6 +60,16 @@ def test_finished_commands(box):
     assert box.command("large0").wait().truncated and not box.command("large15").wait().truncated
 
 
+def test_the_ids_that_outlive_a_container(capped, box):
+    for n in range(600):
+        box.exec(["true"], id=f"c{n}")
+    capped.container(box).remove(force=True)
+    until(lambda: box.info().state == "deep-asleep")
+    with pytest.raises(errors.CommandLost):
+        box.exec(["true"], id=f"c{600 - 256}")
+    assert box.exec(["true"], id="c0").exit_code == 0
+
+
 def test_what_a_cell_shows(box):
     html = "from IPython.display import HTML; HTML('x' * {})".format
     assert len(box.run_python("for n in range(100): display(n)").outputs) == 100
@@ -78,6 +88,14 @@ def test_the_variables_that_a_deep_sleep_keeps(start_daemon):
     box.sleep(deep=True)
     result = box.run_python("[len(kept) >> 20 for kept in (a, b, c, d)]")
     assert result.text == "[255, 255, 255, 255]" and "e (past 256 MiB" in result.notices[0]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(120)
+def test_a_variable_that_takes_for_ever_to_save(box):
+    box.run_python("class Slow:\n  def __reduce__(self): __import__('signal').pause()\nx = Slow()")
+    box.sleep(deep=True)
+    assert "within 60 s" in box.exec("true").notices[0]
 
 
 def test_a_path(box):
@@ -198,6 +216,24 @@ def test_the_versions_of_an_archive(capped):
     batch = member("entries/0.json", json.dumps(versions).encode())
     answer = capped.http.post("/v1/sandboxes/imported/import", content=OPENING + batch * 10_000)
     assert answer.status_code == 413 and "2,000,000 versions" in answer.text
+
+
+@pytest.mark.long
+@pytest.mark.timeout(300)
+def test_the_checkpoints_of_an_archive_and_the_size_of_its_lists(capped):
+    def load(content):
+        return capped.http.post("/v1/sandboxes/imported/import", content=content)
+
+    def opening(count):
+        listed = [CHECKPOINT | {"id": n + 1} for n in range(count)]
+        return member("sandbox.json", json.dumps(MANIFEST | {"checkpoints": listed}).encode())
+
+    capped.allowance = 500 * MIB
+    assert "too large" in load(opening(500_000)).text
+    padded = member("entries/0.json", b"[%s]" % (b" " * 32 * MIB))
+    assert "512 MiB" in load(iter([OPENING, *[padded] * 64])).text
+    assert load(iter([opening(140_000), *[padded] * 15, bytes(1024)])).is_success
+    assert capped.client.sandbox("imported").delete()
 
 
 @pytest.mark.anyio

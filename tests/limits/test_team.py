@@ -2,6 +2,7 @@
 
 import base64
 import json
+import socket
 from http.server import BaseHTTPRequestHandler
 
 import pytest
@@ -113,7 +114,9 @@ class Tools(BaseHTTPRequestHandler):
         hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
         answer = {
             "initialize": {"result": hello | {"serverInfo": {"name": "t", "version": "1"}}},
-            "tools/list": {"result": {"tools": [tool | {"name": f"t{n}"} for n in range(count)]}},
+            "tools/list": {
+                "result": {"tools": [tool | {"name": f"t{n}_{'n' * 100}"} for n in range(count)]}
+            },
         }.get(request["method"], {"error": {"code": -32601, "message": "No such method."}})
         self.send_response(200 if "id" in request else 202)
         self.send_header("Content-Type", "application/json")
@@ -126,7 +129,7 @@ class Tools(BaseHTTPRequestHandler):
         pass
 
 
-def test_a_connection(capped):
+def test_a_connection(capped, model):
     with serving(Tools) as server:
 
         def save(count, size):
@@ -138,4 +141,18 @@ def test_a_connection(capped):
             save(5000, 10)
         with pytest.raises(errors.Conflict, match="32 MiB"):
             save(2000, MIB)
+    capped.client.team.save("agents", "connected", {"connections": ["c"]})
+    finish(thread := capped.client.create_thread(agent="connected"))
+    offer = model.requests[-1]["tools"][-1]["function"]
+    assert (len(offer["name"]), len(offer["description"])) == (64, 2000)
+    thread.delete()
+    capped.client.team.delete("agents", "connected")
     capped.client.team.delete("connections", "c")
+
+
+@pytest.mark.long
+def test_a_connection_that_never_answers(capped):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        spec = {"url": f"http://127.0.0.1:{silent.getsockname()[1]}/", "internal": True}
+        with pytest.raises(errors.Conflict, match="Timeout"):
+            capped.client.team.save("connections", "silent", spec)
