@@ -35,7 +35,7 @@ CHARTED = [
 ]
 ROWS = [
     *CHARTED,
-    Row("bash", "Run `true` in bash", {"swe_rex": None}, batch=20),
+    Row("bash", "Run `true` in bash", {"swe_rex": 2}, batch=20),
     Row("cli", "`sandboxd exec T -- true`", {"docker_cli": 0.5}, batch=3),
     Row("cli_option", "The same with an option", {"docker_cli": 0.5}, batch=3),
     Row("burst", "50 new threads at once", {"docker_sdk": None}, rounds=3),

@@ -1,6 +1,6 @@
 """Serves a well-formed request to one of the busiest routes without FastAPI's general machinery.
 
-That is a third of the daemon's time in a short call. Any other request is left to FastAPI, so
+That is a quarter of the daemon's time in a short call. Any other request is left to FastAPI, so
 errors are worded in one place.
 """
 
