@@ -2,10 +2,8 @@
 
 import tempfile
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from statistics import median
 
-from tests.harness import until
 from tests.harness.daemon import Daemon
 
 from .contenders import (
@@ -15,7 +13,8 @@ from .contenders import (
     conversations,
     count_files,
     large,
-    make_files,
+    scratch,
+    small_files,
 )
 from .figures import figure, print_head, print_row
 from .ways import THREAD, WAYS
@@ -97,7 +96,7 @@ class Jobs:
 
     def _drop(self):
         self.daemon.client.sandbox("new").delete()
-        until(lambda: self.daemon.pool() == 3)
+        self.daemon.settle()
 
     def new_thread(self, way):
         """New thread to first result"""
@@ -144,9 +143,8 @@ def measure(jobs, job, ways):
 
 def main():
     with ExitStack() as stack:
-        home, files = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2))
-        daemon = stack.enter_context(Daemon(home))
-        jobs, ways = Jobs(daemon, make_files(files)), [way(daemon, stack) for way in WAYS]
+        daemon = stack.enter_context(Daemon(scratch(stack)))
+        jobs, ways = Jobs(daemon, small_files(stack)), [way(daemon, stack) for way in WAYS]
         print_head("Median, in ms", *(way.title for way in ways))
         for name, job in vars(Jobs).items():
             if name[0] != "_" and job.__doc__:

@@ -1,20 +1,17 @@
 """`python -m benchmarks.load`: a crowded daemon beside a small one, and noisy neighbours."""
 
 import secrets
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import median
 
 import psutil
 
-from tests.harness import until
 from tests.harness.daemon import Daemon
 from tests.harness.noise import NOISES
 
-from .contenders import Stopwatch
+from .contenders import Stopwatch, scratch
 from .figures import figure, p99, print_head, print_row
 
 RESIDENT, THREADS, FEW = 300, 1000, 10
@@ -55,11 +52,11 @@ def page_of_threads(daemon, _):
 
 
 def new_thread(daemon, _):
-    until(lambda: daemon.pool() == 3)
+    daemon.settle()
     box = daemon.client.sandbox(secrets.token_hex(4))
     ms = timed(lambda: box.exec(["true"]))
     box.delete()
-    until(lambda: daemon.pool() == 3)
+    daemon.settle()
     return [ms]
 
 
@@ -108,17 +105,15 @@ def neighbours(daemon, boxes):
         with noise(daemon, noisy := daemon.client.sandbox("noisy")):
             print_row(noise.__name__.replace("_", " ").capitalize(), latency())
         noisy.delete()
-        until(lambda: daemon.pool() == 3)
+        daemon.settle()
 
 
 def main():
     with ExitStack() as stack:
-
-        def start():
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            return stack.enter_context(Daemon(home, _POLICY, idle_seconds=3600))
-
-        small, large = start(), start()
+        small, large = (
+            stack.enter_context(Daemon(scratch(stack), _POLICY, idle_seconds=3600))
+            for _ in range(2)
+        )
         few, many = populate(small, FEW, FEW), populate(large, RESIDENT, THREADS)
         compare((small, few), (large, many))
         rest(small, large, many)

@@ -11,6 +11,7 @@ import pytest
 from sandboxd import errors
 
 from .harness import until
+from .harness.noise import require_process_limit
 
 BOMB = """
 import os, time
@@ -187,8 +188,7 @@ def test_running_out_of_memory_is_explained(box):
 
 
 def test_a_fork_bomb_is_explained_and_leaves_the_sandbox_usable(daemon, box):
-    limit = box.exec("cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max").stdout
-    assert limit == "256\n"  # Or the rest of this test would endanger the host.
+    require_process_limit(box, 256)
     box.files.write("bomb.py", BOMB)
     bomb = "python bomb.py"
     result = box.exec(bomb, timeout=2)
@@ -201,6 +201,7 @@ def test_a_fork_bomb_is_explained_and_leaves_the_sandbox_usable(daemon, box):
 
 
 def test_measuring_a_sandbox_at_its_limit_of_processes_kills_nothing(daemon, box):
+    require_process_limit(box, 256)
     box.files.write("bomb.py", BOMB)
     with ThreadPoolExecutor() as threads:
         crowd = threads.submit(box.exec, "python bomb.py", timeout=100)

@@ -1,6 +1,7 @@
 """A contender has a method for each row. It takes one sample, and checks that the work was done."""
 
 import random
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -22,10 +23,15 @@ def at_once(work):
     return watch.ms, made
 
 
-def make_files(directory):
-    chance = random.Random(0)
+def scratch(stack):
+    return Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+
+@cache
+def small_files(stack):
+    directory, chance = scratch(stack), random.Random(0)
     for number in range(FILES):
-        (path := Path(directory, str(number % 100), str(number))).parent.mkdir(exist_ok=True)
+        (path := directory / str(number % 100) / str(number)).parent.mkdir(exist_ok=True)
         path.write_bytes(chance.randbytes(chance.randrange(2000)))
     return directory
 

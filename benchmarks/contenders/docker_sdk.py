@@ -18,7 +18,7 @@ from . import (
     at_once,
     count_files,
     large,
-    make_files,
+    small_files,
 )
 
 HOME = "/home/user"
@@ -74,12 +74,8 @@ class Contender:
             assert terminal.recv(100) == b"x"
         return watch.ms
 
-    @cached_property
-    def files(self):
-        return make_files(self._stack.enter_context(tempfile.TemporaryDirectory()))
-
     def files_in(self):
-        files = self.files
+        files = small_files(self._stack)
         self.container.exec_run(["rm", "-rf", "files"])
         with Stopwatch() as watch:
             with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:

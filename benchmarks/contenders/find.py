@@ -1,14 +1,13 @@
 """`find`, made to stat every file, on the host."""
 
 import subprocess
-import tempfile
 
-from . import MAKE_TREE, Stopwatch
+from . import MAKE_TREE, Stopwatch, scratch
 
 
 class Contender:
     def __init__(self, stack, **_):
-        self.directory = stack.enter_context(tempfile.TemporaryDirectory())
+        self.directory = scratch(stack)
         subprocess.run(["bash", "-c", MAKE_TREE], cwd=self.directory, check=True)
 
     def checkpoint(self):

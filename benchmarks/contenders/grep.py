@@ -1,17 +1,15 @@
 """`grep` over the threads' text, as files on the host."""
 
 import subprocess
-import tempfile
-from pathlib import Path
 
-from . import RARE_WORD, Stopwatch, conversations
+from . import RARE_WORD, Stopwatch, conversations, scratch
 
 
 class Contender:
     def __init__(self, stack, **_):
-        self.directory = stack.enter_context(tempfile.TemporaryDirectory())
+        self.directory = scratch(stack)
         for number, text in enumerate(conversations()):
-            Path(self.directory, str(number)).write_text(text)
+            (self.directory / str(number)).write_text(text)
 
     def search(self):
         with Stopwatch() as watch:

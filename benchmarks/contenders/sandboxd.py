@@ -4,11 +4,9 @@ import secrets
 import sys
 import tempfile
 from functools import cached_property
-from pathlib import Path
 
 from websockets.sync.client import connect
 
-from tests.harness import until
 from tests.harness.daemon import Daemon
 
 from .. import loop
@@ -25,8 +23,9 @@ from . import (
     conversations,
     count_files,
     large,
-    make_files,
     memory,
+    scratch,
+    small_files,
     tunnels,
 )
 
@@ -37,15 +36,10 @@ class Contender(tunnels.Rows):
         self.daemon = self._start(policy='[hosts]\n"origin.test" = "127.0.0.1"')
         self.box = self.daemon.client.sandbox("bench")
         self.box.exec(MAKE_LARGE)
-        self._settle()
+        self.daemon.settle()
 
     def _start(self, **settings):
-        home = self._stack.enter_context(tempfile.TemporaryDirectory())
-        return self._stack.enter_context(Daemon(Path(home), **settings))
-
-    def _settle(self):
-        """Refilling the pool must not slow the next contender."""
-        until(lambda: self.daemon.pool() == 3)
+        return self._stack.enter_context(Daemon(scratch(self._stack), **settings))
 
     @cached_property
     def poolless(self):
@@ -60,7 +54,7 @@ class Contender(tunnels.Rows):
         box = daemon.client.sandbox(secrets.token_hex(4))
         ms = self._true(box)
         box.delete()
-        self._settle()
+        self.daemon.settle()
         return ms
 
     def warm_thread(self):
@@ -76,7 +70,7 @@ class Contender(tunnels.Rows):
 
         ms, boxes = at_once(first_result)
         at_once(lambda number: boxes[number].delete())
-        self._settle()
+        self.daemon.settle()
         return ms
 
     def cli(self, *options):
@@ -96,7 +90,7 @@ class Contender(tunnels.Rows):
         terminal.send(b"exec cat <(echo $((6 * 7))done) -\n")
         while b"42done" not in terminal.recv():
             pass
-        self._settle()
+        self.daemon.settle()
         return terminal
 
     def keystroke(self):
@@ -106,12 +100,8 @@ class Contender(tunnels.Rows):
             assert terminal.recv() == b"x"
         return watch.ms
 
-    @cached_property
-    def files(self):
-        return make_files(self._stack.enter_context(tempfile.TemporaryDirectory()))
-
     def files_in(self):
-        files = self.files
+        files = small_files(self._stack)
         self.box.exec("rm -rf files")
         with Stopwatch() as watch:
             self.box.files.upload(files, "files")
@@ -161,7 +151,7 @@ class Contender(tunnels.Rows):
     def _prepared(self, line):
         box = self.daemon.client.sandbox(secrets.token_hex(4))
         assert box.exec(line).exit_code == 0
-        self._settle()
+        self.daemon.settle()
         return box
 
     def memory(self):
@@ -189,12 +179,12 @@ class Contender(tunnels.Rows):
             self._true(fork := source.fork(secrets.token_hex(4)), ["test", "-e", "50/20"])
         for box in (source, fork):
             box.delete()
-        self._settle()
+        self.daemon.settle()
         return watch.ms
 
     @cached_property
     def looping(self):
-        home = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+        home = scratch(self._stack)
         settings = {"model": "openai-chat:none", "context_window": 10**6, "pool_size": 0}
         daemon = Daemon(home, env={"OPENAI_API_KEY": "unused"}, **settings)
         daemon.program = (sys.executable, "-m", loop.__name__, home / "report")

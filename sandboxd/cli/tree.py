@@ -1,4 +1,4 @@
-"""Puts the commands together. Only the chosen one is imported, to start quickly."""
+"""Puts the commands together. To start quickly, it stops importing at the chosen one."""
 
 from collections.abc import Sequence
 from importlib import import_module

@@ -16,6 +16,8 @@ import pexpect
 
 from sandboxd import Client
 
+from . import until
+
 SANDBOXD = str(Path(sys.executable).with_name("sandboxd"))
 Footprint = namedtuple("Footprint", "memory descriptors tasks")
 
@@ -76,6 +78,10 @@ class Daemon:
 
     def pool(self):
         return self.http.get("/healthz").json()["pool"]
+
+    def settle(self):
+        """Until a pool of the default size is full, so that its refilling slows nothing."""
+        until(lambda: self.pool() == 3)
 
     def footprint(self):
         metrics = dict(re.findall(r"^(\w+) (.+)", self.http.get("/metrics").text, re.MULTILINE))

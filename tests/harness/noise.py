@@ -39,8 +39,15 @@ def endless_output(daemon, box):
     assert result.truncated and len(result.stdout) < 11 << 20
 
 
+def require_process_limit(box, most):
+    """Without it, a fork bomb would endanger the host."""
+    limit = box.exec("cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max").stdout
+    assert limit == f"{most}\n"
+
+
 @contextmanager
 def fork_bomb(daemon, box):
+    require_process_limit(box, 1024)
     box.start("bomb() { bomb | bomb & }; bomb; sleep 600")
     container = daemon.container(box)
     until(lambda: container.stats(stream=False, one_shot=True)["pids_stats"]["current"] > 600)

@@ -1,6 +1,5 @@
 """A daemon under a cap on memory. The cap on time is pytest's timeout."""
 
-import itertools
 import resource
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from ..harness.daemon import Daemon
 from ..harness.provider import call, with_model
 from ..harness.watching import finish, texts
 from . import MIB
-
-_names = (f"limits-{n}" for n in itertools.count())
 
 
 def memory(daemon, figure):
@@ -41,11 +38,9 @@ def capped(shared):
 
 
 @pytest.fixture
-def new_box(capped):
-    boxes = []
-    yield lambda: boxes.append(capped.client.sandbox(next(_names))) or boxes[-1]
-    for box in boxes:
-        box.delete()
+def daemon(capped):
+    """For the `box` and `new_box` fixtures."""
+    return capped
 
 
 @pytest.fixture
