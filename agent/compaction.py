@@ -1,6 +1,8 @@
 """Replaces the older part of the model's context with a summary. The transcript is untouched."""
 
-from .history import Turn, characters_for
+from sandboxd.toolkit.text import both_ends
+
+from .history import Turn, characters_for, tokens_in
 from .models import ModelFailed, Models, Reply, WindowExceeded
 from .thread import Thread
 from .usage import charged
@@ -9,7 +11,13 @@ _INSTRUCTIONS = """\
 You keep the notes on a conversation between a user and an agent, so that the agent can go on \
 without the conversation itself. Write the notes anew, taking in the next part. Keep what the user \
 asked for and corrected, what was done and found, exact figures, names and paths, and what is left \
-to do. Answer with the notes alone."""
+to do. Answer with the notes alone, in at most {words} words."""
+_NOTES_TOKENS, _QUOTED_TOKENS, _LONGEST_QUOTE = 4000, 2000, 2000
+_SMALL_WINDOW = 32_768
+
+
+class NoSummary(ModelFailed):
+    """The model wrote none, or none that was whole, so nothing was compacted."""
 
 
 def as_text(turn: Turn) -> str:
@@ -17,37 +25,104 @@ def as_text(turn: Turn) -> str:
     return f"{turn.role}: {turn.text}{''.join(calls)}\n\n"
 
 
-async def compact(thread: Thread, models: Models, model: str) -> None:
-    """In pieces that fit, so it works however large the history is. No call may be open."""
+async def compact(
+    thread: Thread, models: Models, model: str, window: int, must: bool = False
+) -> None:
+    """Make the context fit well within `window`. No call may be open.
+
+    With `must`, the conversation's two ends stand in for a summary that the model cannot write.
+    """
     async with thread.compacting:
-        window, older = await models.window(model), list(thread.history.turns)
-        room = window // 4
-        while len(older) > 1 and older[-1].role == "user" and older[-1].tokens < room:
-            if older[-2].event == older[-1].event:
-                break
-            room -= older.pop().tokens  # What has just been said stays word for word.
-        if not older:
+        if not (older := _older(thread.history.turns, window // 4)):
             return
-        rest, notes = "".join(map(as_text, older)).encode(), ""
-        size, replies = characters_for(window / 2), list[Reply]()
-        while rest:
-            part = rest[:size].decode(errors="ignore")
-            turn = Turn("user", 0, f"The notes so far:\n{notes}\n\nThe next part:\n{part}")
+        text, writer = "".join(map(as_text, older)), _Writer(models, model, window)
+        try:
+            notes = (
+                f"[The conversation so far, in short. Go on from here.]\n{await writer.notes(text)}"
+            )
+        except NoSummary:
+            if not must:
+                raise
+            ends = both_ends(text, characters_for(window / 8, text))
+            notes = f"[No summary could be written. These are the conversation's two ends.]\n{ends}"
+        finally:
+            async with thread.lock:
+                if thread.run and writer.replies:
+                    await thread.commit(run=charged(thread.run_now(), *writer.replies))
+        quoted = _latest_messages(older, min(_QUOTED_TOKENS, window // 8))
+        async with thread.lock:
+            running = [id for id, is_running in thread.history.commands.items() if is_running]
+            sections = [notes]
+            if quoted:
+                sections.insert(0, "\n\n".join(["[The user's earlier messages:]", *quoted]))
+            if document := thread.row["document"]:
+                sections.append(f"[The Thread Context Document:]\n{document}")
+            if running:
+                sections.append(f"[These commands were left running: {', '.join(running)}.]")
+            data = {"through": older[-1].event, "text": "\n\n".join(sections)}
+            await thread.commit(("compacted", data | {"messages": quoted, "running": running}))
+
+
+def _older(turns: list[Turn], room: int) -> list[Turn]:
+    """The turns to sum up. Those that the model is about to answer stay, if they fit in `room`."""
+    start = len(turns)
+    for index in range(len(turns) - 1, 0, -1):
+        turn = turns[index]
+        room -= turn.tokens
+        is_answer = turn.role == "assistant" and not any("name" in part for part in turn.parts)
+        if room < 0 or is_answer:
+            break
+        # A result needs its call, and turns that were stored as one event cannot be parted.
+        if turn.role != "tool" and turns[index - 1].event != turn.event:
+            start = index
+        if turn.role == "assistant":
+            break
+    return turns[:start]
+
+
+def _latest_messages(turns: list[Turn], room: int) -> list[str]:
+    """What people asked for is quoted, so that a poor summary cannot lose it."""
+    quoted: list[str] = []
+    for message in reversed([message for turn in turns for message in turn.messages]):
+        if len(message) > _LONGEST_QUOTE * 1.1:  # Or one that was cut would be cut again.
+            message = both_ends(message, _LONGEST_QUOTE)
+        room -= tokens_in(message)
+        if room < 0:
+            break
+        quoted.insert(0, message)
+    return quoted
+
+
+class _Writer:
+    def __init__(self, models: Models, model: str, window: int) -> None:
+        self._models, self._model, self._window = models, model, window
+        self.replies: list[Reply] = []
+
+    async def notes(self, text: str) -> str:
+        """Written in pieces that fit, so it works however long the text is."""
+        notes, tokens = "", self._window / 2
+        while text:
+            size = characters_for(tokens, text[: int(tokens * 4)])
             try:
-                reply = await models.ask(
-                    model, _INSTRUCTIONS, [turn], max_tokens=min(4000, window // 8)
-                )
+                notes = await self._add(notes, text[:size])
             except WindowExceeded:
-                if (size := size // 2) < 500:
+                if (tokens := tokens / 2) < 150:
                     raise
                 continue
-            if not reply.text:
-                raise ModelFailed("The model wrote no summary, so nothing was compacted.")
-            rest, notes = rest[size:], reply.text
-            replies.append(reply)
-        async with thread.lock:
-            text = f"[The conversation so far, in short. Go on from here.]\n{notes}"
-            if document := thread.row["document"]:
-                text += f"\n\n[The Thread Context Document:]\n{document}"
-            run = charged(thread.run_now(), *replies) if thread.run else None
-            await thread.commit(("compacted", {"through": older[-1].event, "text": text}), run=run)
+            text = text[size:]
+        return notes
+
+    async def _add(self, notes: str, part: str) -> str:
+        """Reasoning counts as output, so a second try asks for less and allows more."""
+        turn = Turn("user", 0, f"The notes so far:\n{notes}\n\nThe next part:\n{part}")
+        usual = min(_NOTES_TOKENS, self._window // 8)
+        most = self._window // 4 if self._window <= _SMALL_WINDOW else None
+        for words, max_tokens in ((usual // 3, usual), (usual // 6, most)):
+            instructions = _INSTRUCTIONS.format(words=words)
+            reply = await self._models.ask(self._model, instructions, [turn], max_tokens=max_tokens)
+            self.replies.append(reply)
+            if reply.refusal:
+                raise NoSummary(f"The provider refused to write a summary ({reply.refusal}).")
+            if reply.text and not reply.cut and tokens_in(reply.text) <= self._window // 3:
+                return reply.text
+        raise NoSummary("The model wrote no whole summary, so nothing was compacted.")

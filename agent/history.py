@@ -1,12 +1,15 @@
 """What a thread's events add up to: the model's context, and what is still open. No I/O."""
 
-from dataclasses import dataclass, field
+import string
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sandboxd.agent_records import Event, Request
 
-_CHARACTERS_PER_TOKEN = 3.5
 _TOKENS_PER_IMAGE = 1600
+_DIGITS, _MARKS = string.digits.encode(), f"{string.punctuation}\n".encode()
+_WITHDRAWN = "[Left out, because the provider refused to answer it.]"
 
 
 def well_formed(value: Any) -> Any:
@@ -19,12 +22,20 @@ def well_formed(value: Any) -> Any:
 
 
 def tokens_in(text: str) -> int:
-    """An estimate. By bytes, as other scripts take more tokens for each character."""
-    return int(len(text.encode()) / _CHARACTERS_PER_TOKEN) + 4
+    """An estimate that errs on the high side, because some servers cut a request silently.
+
+    It counts bytes, as other scripts take more tokens for each character. Many models spend a
+    token on each digit, so a table of numbers takes three times what prose does.
+    """
+    data = text.encode()
+    digits = len(data) - len(data.translate(None, _DIGITS))
+    marks = len(data) - len(data.translate(None, _MARKS))
+    return int(digits + marks * 0.6 + (len(data) - digits - marks) / 3.8) + 4
 
 
-def characters_for(tokens: float) -> int:
-    return int(tokens * _CHARACTERS_PER_TOKEN)
+def characters_for(tokens: float, text: str) -> int:
+    """About how many characters of this text make so many tokens."""
+    return int(tokens * len(text) / tokens_in(text))
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,11 @@ class Turn:
     images: list[dict[str, str]] = field(default_factory=list)
     parts: list[dict[str, Any]] = field(default_factory=list)
     call: Call | None = None
+    origin: dict[str, Any] = field(default_factory=dict)
+    """Of a reply: what its provider must see again."""
+    messages: list[str] = field(default_factory=list)
+    """What people wrote: a message's own text, or those that a summary quotes."""
+    is_summary: bool = False
     converted: Any = None
     """The model library's form of it, made once."""
 
@@ -57,6 +73,45 @@ class Turn:
     def tokens(self) -> int:
         arguments = "".join(part.get("arguments", "") for part in self.parts)
         return tokens_in(self.text + arguments) + _TOKENS_PER_IMAGE * len(self.images)
+
+
+def with_latest_images(turns: list[Turn], keep: int, note: str) -> list[Turn]:
+    """The same turns, with the note in place of all images but the last `keep`."""
+    excess, result = sum(len(turn.images) for turn in turns) - keep, []
+    for turn in turns:
+        if excess > 0 and turn.images:
+            text, images = f"{turn.text}\n[{note}]".lstrip(), turn.images[excess:]
+            excess -= len(turn.images)
+            turn = replace(turn, text=text, images=images, converted=None)
+        result.append(turn)
+    return result
+
+
+class Repeats:
+    """Counts the calls that are made again, until a new call succeeds or a person speaks."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
+        self.most_failures = 0
+        """Of any one call."""
+
+    @staticmethod
+    def _key(call: Call, text: str, error: bool) -> int:
+        # An error's text often varies, with a time or an id in it.
+        return hash((call.name, call.arguments, None if error else text))
+
+    def count(self, call: Call, text: str, error: bool) -> int:
+        """How often this call has had this outcome before."""
+        return self._counts[self._key(call, text, error)]
+
+    def add(self, call: Call, text: str, error: bool) -> None:
+        key = self._key(call, text, error)
+        if not error and key not in self._counts and self.most_failures:
+            self._counts.clear()  # It may have mended what made the others fail.
+            self.most_failures = 0
+        self._counts[key] += 1
+        if error:
+            self.most_failures = max(self.most_failures, self._counts[key])
 
 
 class History:
@@ -70,6 +125,9 @@ class History:
         """To the requests of open calls, by the call's key."""
         self.tokens = 0
         """Of the conversation: the provider's last count, and an estimate for what came after."""
+        self.commands: dict[str, bool] = {}
+        """Those that outlasted their call, by id, and whether each was running when last seen."""
+        self.repeats = Repeats()
         self._held: list[Turn] = []  # Nothing may come between a call and its result.
 
     @property
@@ -77,12 +135,21 @@ class History:
         """Whether the model has had the last word."""
         return not self.calls and bool(self.turns) and self.turns[-1].role == "assistant"
 
+    @property
+    def unanswered(self) -> list[Turn]:
+        """The turns since the model last spoke."""
+        start = len(self.turns)
+        while start and self.turns[start - 1].role != "assistant":
+            start -= 1
+        return self.turns[start:]
+
     def add(self, event: Event) -> None:
         id, data = event.id or 0, event.data
         match event.type:
             case "message":
                 text = "\n\n".join(filter(None, [data["text"], data["note"]]))
-                self._say(Turn("user", id, text, data["images"]))
+                self._say(Turn("user", id, text, data["images"], messages=[text]))
+                self.repeats = Repeats()
             case "note":
                 self._say(Turn("user", id, f"[{data['text']}]"))
             case "reply" if data["parts"]:
@@ -99,8 +166,32 @@ class History:
                     self.answers[data["id"]] = data
             case "compacted":
                 kept = [turn for turn in self.turns if turn.event > data["through"]]
-                self.turns = [Turn("user", data["through"], data["text"]), *kept]
+                summary = Turn("user", data["through"], data["text"], is_summary=True)
+                summary.messages = data.get("messages", [])
+                self.turns = [summary, *kept]
                 self.tokens = sum(turn.tokens for turn in self.turns)
+                self.commands = dict.fromkeys(data.get("running", []), True)
+            case "images_left_out":
+                self._replace(with_latest_images(self.turns, data["keep"], data["text"]))
+            case "refused":
+                self._withdraw_unanswered()
+
+    def _replace(self, turns: list[Turn]) -> None:
+        pairs = zip(self.turns, turns, strict=True)
+        saved = sum(old.tokens - new.tokens for old, new in pairs if new is not old)
+        self.turns, self.tokens = turns, max(0, self.tokens - saved)
+
+    def _withdraw_unanswered(self) -> None:
+        """A provider goes on refusing for as long as what it objects to is in the context."""
+        suspects = {turn for turn in self.unanswered if not turn.is_summary}
+        self._replace(
+            [
+                Turn(turn.role, turn.event, _WITHDRAWN, call=turn.call)
+                if turn in suspects
+                else turn
+                for turn in self.turns
+            ]
+        )
 
     def _append(self, turn: Turn) -> None:
         self.turns.append(turn)
@@ -113,7 +204,9 @@ class History:
             self._append(turn)
 
     def _reply(self, id: int, data: dict[str, Any]) -> None:
-        turn = Turn("assistant", id, data["text"], parts=data["parts"])
+        turn = Turn(
+            "assistant", id, data["text"], parts=data["parts"], origin=data.get("origin", {})
+        )
         # What arrived while the model was speaking is yet to be heard by it.
         unheard = []
         while self.turns and self.turns[-1].event > data["heard"]:
@@ -133,6 +226,8 @@ class History:
         call = self.calls.pop(data["call"])
         self.started.discard(call.key)
         self.answers.pop(call.key, None)
+        self.commands |= data.get("commands", {})
+        self.repeats.add(call, data["text"], data["error"])
         self._append(Turn("tool", id, data["text"], data["images"], call=call))
         if not self.calls:
             for turn in self._held:

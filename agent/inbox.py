@@ -9,11 +9,11 @@ from sqlalchemy import Executable
 
 from sandboxd.agent_records import Delivery, Message, Run
 from sandboxd.errors import Conflict, NotFound, TooMany
+from sandboxd.toolkit.images import is_image_name
 
 from .briefing import Briefing
-from .images import is_image
 from .setup import Setup
-from .sources import Sources
+from .sources import Sources, check_name
 from .store import tables
 from .thread import Note, Thread, now, record_of
 
@@ -22,7 +22,7 @@ _CHANGED: Note = ("changed", {"what": "inbox"})
 
 
 def _delivery(wanted: Delivery, attachments: list[str]) -> Delivery:
-    return wanted if all(map(is_image, attachments)) else "next_run"
+    return wanted if all(map(is_image_name, attachments)) else "next_run"
 
 
 async def find_by_key(thread: Thread, key: str | None) -> Message | None:
@@ -47,6 +47,7 @@ async def add(
     rows = await sources.rows(thread)
     if attachments is None:
         attachments = [name for name, row in rows.items() if not row.announced]
+    attachments = [check_name(name) for name in attachments]
     for name in set(attachments) - rows.keys():
         raise NotFound(f"This thread has no source {name!r}. Upload it first.")
     message = Message(
@@ -61,6 +62,9 @@ async def add(
     among = tables.sources.c.thread == thread.id, tables.sources.c.name.in_(attachments)
     also: list[Executable] = [
         tables.messages.insert().values(thread=thread.id, key=key, **vars(message)),
+        tables.sources.update()
+        .where(*among, tables.sources.c.announced)
+        .values(needs_placing=True),
         tables.sources.update().where(*among).values(announced=True),
     ]
     await thread.commit(*[_CHANGED] * bool(thread.run), also=also)

@@ -1,157 +1,170 @@
-"""The agent loop. It keeps no state of its own, so it can be stopped and begun again anywhere."""
+"""The agent loop. Its state is in the thread's events, so it can be begun again anywhere."""
 
+import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
-
-from pydantic import ValidationError
 
 from sandboxd.errors import ConnectionFailed, SandboxdError, suggestion
 from sandboxd.tasks import Tasks
+from sandboxd.toolkit.text import both_ends
 
-from . import compaction, inbox, requests
+from . import inbox, requests, usage
 from .briefing import Briefing
 from .history import Call, characters_for, well_formed
-from .models import ModelFailed, Models, Reply, WindowExceeded
-from .setup import Setup
+from .models import ModelFailed, Models
+from .setup import Setup, setup_of
+from .thinking import Thinker
 from .thread import Note, Thread
 from .tools import Outcome, Use
 from .tools.people import NeedsAnswer
-from .usage import charged
 
 _LONGEST_RESULT = 30_000
+_REMARK_EVERY, _MAX_FAILURES = 3, 10
+_QUICK_SECONDS = 0.5  # A command gets this long even when a message is waiting.
 _UNKNOWN = (
     "[The server restarted during this call, so it is not known whether it took effect. It was"
     " not repeated: check before you try it again.]"
 )
-
-
-def reply_note(reply: Reply, heard: int, tokens: int = 0) -> Note:
-    data = {"text": reply.text, "parts": reply.parts, "cut": reply.cut}
-    return "reply", data | {"heard": heard, "tokens": tokens}
+_NOT_MADE = "[This call was not made, because the command before it is still running.]"
+_FAILS_AGAIN = (
+    "That same call has now failed {} times. Do not repeat it. Read the error and try another"
+    " way, or tell the user what is wrong."
+)
+_SAME_AGAIN = "That same call has now given the same result {} times. Use the result and go on."
 
 
 def result_note(call: Call, outcome: Outcome) -> Note:
-    data = {"call": call.key, "name": call.name, "text": outcome.text}
-    return "result", data | {"error": outcome.error, "images": outcome.images}
+    data = {"call": call.key, "name": call.name, "text": outcome.text, "error": outcome.error}
+    commands = {"commands": outcome.commands} if outcome.commands else {}
+    return "result", data | {"images": outcome.images} | commands
 
 
-def both_ends(text: str, most: int, where: str = "") -> str:
-    if len(text) <= most:
-        return text
-    middle = f"\n[... {len(text) - most:,} characters cut.{where} ...]\n"
-    return text[: most // 2] + middle + text[-(most // 2) :]
-
-
-@dataclass
 class Loop:
-    thread: Thread
-    setup: Setup
-    model: str
-    models: Models
-    briefing: Briefing
-    tasks: Tasks
+    def __init__(
+        self,
+        thread: Thread,
+        setup: Setup,
+        model: str,
+        models: Models,
+        briefing: Briefing,
+        tasks: Tasks,
+    ) -> None:
+        self.thread, self.setup, self._models = thread, setup, models
+        self._briefing, self._tasks = briefing, tasks
+        self._thinker = Thinker(thread, models, model)
 
     async def work(self) -> None:
         """Until the model has answered, or a person is needed."""
         thread, history = self.thread, self.thread.history
-        self._window = await self.models.window(self.model)
-        with suppress(OSError):  # The agent may have put something in their way.
-            await self.briefing.sources.place(thread)
+        await self._place_sources()
         await thread.files_saved()
         if not history.calls:  # Or a command may be running, and its end will be saved.
-            self._save_files()
+            save_files(thread, self._tasks)
         while not history.requests:
             if history.calls:
                 await self._call(next(iter(history.calls.values())))
-            elif not await inbox.steer(thread, self.briefing, self.setup) and history.answered:
+                continue
+            if await inbox.steer(thread, self._briefing, self.setup):
+                await self._place_sources()
+                await self._review_tools()
+            elif history.answered:
                 break
-            else:
-                await self._think()
+            if history.repeats.most_failures >= _MAX_FAILURES:
+                raise ModelFailed(f"The model made the same failing call {_MAX_FAILURES} times.")
+            usage.check_limits(thread.run_now())
+            await self._thinker.step(self.setup)
         await thread.files_saved()
 
-    async def _think(self) -> None:
-        thread, history, setup = self.thread, self.thread.history, self.setup
-        async with thread.compacting:  # Someone may have asked for it just before this run.
-            full = setup.tokens + history.tokens > setup.compact_at * self._window
-        if thread.compact_soon or full:
-            thread.compact_soon = False
-            await compaction.compact(thread, self.models, self.model)
-        try:
-            heard, reply = await self._ask()
-        except WindowExceeded:
-            await compaction.compact(thread, self.models, self.model)
-            heard, reply = await self._ask()
-        if not any(part["type"] != "thinking" for part in reply.parts):
-            raise ModelFailed(
-                "The model gave no answer" + " within its limit on output" * reply.cut
-            )
-        counted = reply.input_tokens + reply.output_tokens - setup.tokens
-        async with thread.lock:
-            note = reply_note(reply, heard, max(0, counted))
-            await thread.commit(note, run=charged(thread.run_now(), reply))
+    async def _place_sources(self) -> None:
+        with suppress(OSError):  # The agent may have put something in their way.
+            await self._briefing.sources.place(self.thread)
 
-    async def _ask(self) -> tuple[int, Reply]:
-        thread, setup = self.thread, self.setup
-        heard, turns = thread.last_event, list(thread.history.turns)
-        return heard, await self.models.ask(
-            self.model, setup.instructions, turns, setup.offers, lambda t: thread.show("text", t)
-        )
+    async def _review_tools(self) -> None:
+        """Offer the tools that have become useful. All else stays as the run began."""
+        fresh = await setup_of(self.thread, self._models, self.setup.revision)
+        self.setup = self.setup.offering_also(fresh)
 
     async def _call(self, call: Call) -> None:
         thread, tool = self.thread, self.setup.tools.get(call.name)
         await thread.files_saved()
-        answer = thread.history.answers.get(call.key)
         try:
-            if not tool:
-                raise ValueError(f"No such tool. {suggestion(call.name, self.setup.tools)}")
-            if tool.mode == "ask" and not answer:
-                raise NeedsAnswer("approval", f"{call.name} {call.arguments}")
-            if answer and not answer["allow"]:
-                raise ValueError(f"The user declined. {answer['text']}".strip())
-            if call.key in thread.history.started:
-                outcome = Outcome(_UNKNOWN, error=True)
-            else:
-                if not tool.repeatable:
-                    async with thread.lock:
-                        await thread.commit(("call_started", {"call": call.key}))
-                outcome = await tool.run(
-                    Use(thread, call, self.setup, self.briefing.library), call.arguments
-                )
+            outcome = await self._outcome(call)
         except NeedsAnswer as need:
             await requests.ask(thread, call.key, *need.args)
             return
         except ConnectionFailed:
             raise
-        except ValidationError as error:
-            causes = [f"{'.'.join(map(str, e['loc']))} {e['msg']}".strip() for e in error.errors()]
-            outcome = Outcome(f"[Bad arguments: {'; '.join(causes)}]", error=True)
         except (SandboxdError, OSError, ValueError) as error:
             outcome = Outcome(f"[{error}]", error=True)
         outcome.text = await self._fit(call, well_formed(outcome.text))
+        notes = [result_note(call, outcome), *outcome.notes, *self._remarks(call, outcome)]
+        if outcome.commands.get(call.command_id):  # The calls after it may count on its work.
+            later = [other for other in thread.history.calls.values() if other is not call]
+            notes += [result_note(other, Outcome(_NOT_MADE, error=True)) for other in later]
         async with thread.lock:
             if outcome.hosts:
                 await requests.sync_network(thread, outcome.hosts)
-            await thread.commit(
-                result_note(call, outcome), *outcome.notes, row=outcome.row, also=outcome.also
-            )
+            await thread.commit(*notes, row=outcome.row, also=outcome.also)
+        if outcome.notes or outcome.commands:
+            await self._review_tools()
         if tool and tool.writes:
-            self._save_files()
+            save_files(thread, self._tasks)
+
+    async def _outcome(self, call: Call) -> Outcome:
+        thread, answer = self.thread, self.thread.history.answers.get(call.key)
+        if not (tool := self.setup.tools.get(call.name)):
+            offered = [offer.name for offer in self.setup.offers]
+            raise ValueError(f"No such tool. {suggestion(call.name, offered)}")
+        if tool.mode == "ask" and not answer:
+            raise NeedsAnswer("approval", f"{call.name} {call.arguments}")
+        if answer and not answer["allow"]:
+            raise ValueError(f"The user declined. {answer['text']}".strip())
+        if call.key in thread.history.started:
+            return Outcome(_UNKNOWN, error=True)
+        if not tool.repeatable:
+            async with thread.lock:
+                await thread.commit(("call_started", {"call": call.key}))
+        use = Use(thread, call, self.setup, self._briefing.library, self._turn_is_due)
+        return await tool.run(use, call.arguments)
+
+    async def _turn_is_due(self, wish: float | None) -> None:
+        """Returns when the model should stop waiting for a command."""
+        thread, seconds = (
+            self.thread,
+            self._models.settings.command_wait_seconds if wish is None else wish,
+        )
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds) as patience:
+                await asyncio.sleep(_QUICK_SECONDS)
+                async for _ in thread.changes:
+                    if thread.history.requests:  # The command is waiting for a person.
+                        patience.reschedule(None)
+                    elif inbox.steering(thread):
+                        return
+                    elif patience.when() is None:
+                        patience.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    def _remarks(self, call: Call, outcome: Outcome) -> list[Note]:
+        """Tell a model that goes round in circles."""
+        times = self.thread.history.repeats.count(call, outcome.text, outcome.error) + 1
+        if outcome.error and times % _REMARK_EVERY == 0:
+            return [("note", {"text": _FAILS_AGAIN.format(times)})]
+        if times == _REMARK_EVERY:
+            return [("note", {"text": _SAME_AGAIN.format(times)})]
+        return []
 
     async def _fit(self, call: Call, text: str) -> str:
-        most, where = min(_LONGEST_RESULT, characters_for(self._window / 10)), ""
+        window, where = (await self._thinker.abilities()).window, ""
+        most = min(_LONGEST_RESULT, characters_for(window / 10, text[: 2 * _LONGEST_RESULT]))
         if len(text) > most:
             with suppress(SandboxdError, OSError):
                 await self.thread.box.files.write(path := f"/tmp/results/{call.key}.txt", text)
                 where = f" The whole is in {path}."
         return both_ends(text, most, where)
 
-    def _save_files(self) -> None:
-        """While the model thinks."""
-        save_files(self.thread, self.tasks)
-
 
 def save_files(thread: Thread, tasks: Tasks) -> None:
+    """Take a checkpoint, while the model thinks."""
     thread.saving = tasks.start("take a checkpoint", _checkpoint(thread, thread.last_event))
 
 

@@ -12,25 +12,27 @@ from typing import Any
 from sandboxd.agent_records import Message, Run, RunStatus
 from sandboxd.errors import Conflict, DiskFull, Invalid, SandboxdError
 from sandboxd.tasks import Tasks
+from sandboxd.toolkit.text import both_ends
 
 from . import compaction, inbox, requests, titles
 from .briefing import Briefing
-from .loop import Loop, both_ends, reply_note, result_note, save_files
+from .loop import Loop, result_note, save_files
 from .models import ModelFailed, Models, Reply, family_of
 from .setup import setup_of
 from .team import learning
+from .thinking import reply_note
 from .thread import Note, Thread, now
 from .tools import Outcome, code
+from .usage import LimitReached
 
 log = logging.getLogger(__name__)
 
 NO_MODEL = (
     "No model is configured. Set SANDBOXD_MODEL to provider:name, such as"
-    " anthropic:claude-sonnet-4-5, with the provider's key (ANTHROPIC_API_KEY, OPENAI_API_KEY), and"
+    " anthropic:claude-sonnet-5-6, with the provider's key (ANTHROPIC_API_KEY, OPENAI_API_KEY), and"
     " restart sandboxd. Sandboxes work without one."
 )
 _HEARTBEAT_SECONDS = 10
-_RUN_COMMANDS = ("run_command", "run_python", "read_web_page")
 
 
 def settling(thread: Thread, outputs: dict[str, str], why: str) -> list[Note]:
@@ -105,11 +107,14 @@ class Runs:
             cost=None,
             started_at=now(),
             ended_at=None,
+            max_steps=message.max_steps or setup.max_steps,
+            max_cost=message.max_cost or setup.max_cost,
         )
         row = {"title": thread.row["title"] or titles.quick_title(message.text)}
         await inbox.deliver(thread, self._briefing, setup, [message], run, row=row)
 
     async def _drive(self, thread: Thread) -> None:
+        status: RunStatus = "failed"
         try:
             await self._work(thread)
             return
@@ -117,6 +122,8 @@ class Runs:
             self._drivers.pop(thread, None)
             log.warning("A run waits for room on the disk", extra={"thread_id": thread.id})
             return
+        except LimitReached as limit:
+            status, reason = "stopped", str(limit)
         except (ModelFailed, SandboxdError) as error:
             reason = str(error)
         except Exception:
@@ -124,12 +131,13 @@ class Runs:
             reason = "The agent failed. The daemon's log has the cause."
         async with thread.lock:
             if thread.run:
-                await self._end(thread, "failed", reason, keep_queue=True)
+                await self._end(thread, status, reason, keep_queue=True)
 
     async def _work(self, thread: Thread) -> None:
         model = await self._admit_model(thread)
         setup = await setup_of(thread, self.models, thread.run_now().revision)
         await thread.ensure_sandbox()
+        await self.models.find_abilities(model)
         loop = Loop(thread, setup, model, self.models, self._briefing, self.tasks)
         while True:
             await loop.work()
@@ -210,8 +218,7 @@ class Runs:
             kind, data = reply_note(reply, thread.last_event)
             notes.append((kind, data | {"text": said}))
         call = next(iter(thread.history.calls.values()), None)
-        runs_code = call and call.name in _RUN_COMMANDS
-        if call and runs_code and (output := await code.abort(thread.box, call)):
+        if call and (output := await code.abort(thread, call)):
             outputs[call.key] = output
         notes += settling(thread, outputs, reason)
         state = "kept" if keep_queue else "removed"
@@ -234,6 +241,7 @@ class Runs:
         if thread.run:
             thread.compact_soon = True
         elif model := (await setup_of(thread, self.models)).model:
-            await compaction.compact(thread, self.models, model)
+            window = (await self.models.find_abilities(model)).window
+            await compaction.compact(thread, self.models, model, window)
         else:
             raise Invalid(NO_MODEL)

@@ -18,3 +18,4 @@ class Settings(BaseSettings):
     model: str | None = None
     models: Annotated[list[str], NoDecode, BeforeValidator(_names)] = Field(default_factory=list)
     context_window: int | None = Field(default=None, ge=2048)
+    command_wait_seconds: float = Field(default=30, ge=1)

@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, literal, or_, select
 
 from sandboxd.agent_records import ResourceKind
 from sandboxd.errors import Invalid, NotFound, suggestion
 
 from .history import tokens_in
 from .models import Models, Offer
-from .team import resources
+from .store import tables
+from .team import connections, resources
 from .team.specs import Agent, Choices, Settings
 from .thread import Thread
 from .tools import Tool, code, connected, files, knowledge, outputs, people
 
-ALWAYS_ON = (code.run_command, code.run_python)
+ALWAYS_ON = (code.run_command, code.run_python, code.wait_for_command, code.stop_command)
 TOOLS = {
     tool.offer.name: tool
     for tool in (
@@ -50,14 +51,24 @@ class Setup:
     model: str | None
     instructions: str
     tools: dict[str, Tool]
+    """All that the model may call."""
+    idle_tools: frozenset[str]
+    """Those that have nothing to work on yet. They are not offered, as they mislead models."""
     memories: list[str]
     skills: list[str]
     timeout_minutes: float
+    max_steps: int
+    max_cost: float | None
     compact_at: float
+
+    def offering_also(self, later: "Setup") -> "Setup":
+        """A tool is never withdrawn during a run, as each change empties the provider's cache."""
+        idle = self.idle_tools & later.idle_tools
+        return self if idle == self.idle_tools else replace(self, idle_tools=idle)
 
     @cached_property
     def offers(self) -> list[Offer]:
-        return [tool.offer for tool in self.tools.values()]
+        return [tool.offer for name, tool in self.tools.items() if name not in self.idle_tools]
 
     @cached_property
     def tokens(self) -> int:
@@ -77,12 +88,34 @@ def _specs(
 
 def _tools(db: Connection, workspace: str, agent: Agent) -> dict[str, Tool]:
     tools = {name: replace(tool, mode=agent.tools.get(name, "on")) for name, tool in TOOLS.items()}
-    for connection, spec in _specs(db, workspace, "connections", agent.connections).items():
-        for name, tool in connected.tools_of(connection, spec["tools"]).items():
-            tools[name] = replace(
-                tool, mode=agent.tools.get(name, agent.tools.get(connection, "ask"))
-            )
+    specs = _specs(db, workspace, "connections", agent.connections)
+    listed = [(connection, tool) for connection, spec in specs.items() for tool in spec["tools"]]
+    names = connections.tool_names([(connection, tool["name"]) for connection, tool in listed])
+    for name, (connection, tool) in zip(names, listed, strict=True):
+        mode = agent.tools.get(name, agent.tools.get(connection, "ask"))
+        tools[name] = connected.tool_of(name, connection, tool, mode)
     return tools
+
+
+def _idle_tools(db: Connection, thread: Thread, agent: Agent) -> frozenset[str]:
+    threads, saved, messages = tables.threads, tables.outputs, tables.messages
+    idle = set[str]()
+    if not thread.history.commands:
+        idle |= {"wait_for_command", "stop_command"}
+    others = select(threads.c.id).filter_by(workspace=thread.workspace)
+    if not db.scalar(others.where(threads.c.id != thread.id).limit(1)):
+        idle.add("search_threads")
+    said = select(func.group_concat(messages.c.text)).filter_by(thread=thread.id).scalar_subquery()
+    at_hand = or_(
+        saved.c.scope == thread.row["session"],
+        func.instr(said, saved.c.name) > 0,
+        func.instr(said, saved.c.id) > 0,
+        func.instr(literal(agent.instructions), saved.c.name) > 0,
+    )
+    table = select(saved.c.id).filter_by(workspace=thread.workspace, kind="table").where(at_hand)
+    if not db.scalar(table.limit(1)):
+        idle |= {"read_rows", "write_rows"}
+    return frozenset(idle)
 
 
 def settable_tools(db: Connection, workspace: str, agent: Agent) -> dict[str, str]:
@@ -146,8 +179,11 @@ def _setup(db: Connection, thread: Thread, models: Models, revision: int | None)
         chosen.model or agent.model or models.default,
         "\n\n".join(filter(None, paragraphs)),
         tools,
+        _idle_tools(db, thread, agent),
         list(memories),
         list(skills),
         chosen.timeout_minutes or agent.timeout_minutes or 60,
+        chosen.max_steps or agent.max_steps or 500,
+        chosen.max_cost or agent.max_cost,
         chosen.compact_at or 0.85,
     )

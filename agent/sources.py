@@ -18,8 +18,9 @@ from sandboxd.agent_records import Source
 from sandboxd.errors import Invalid, NotFound, TooLarge, TooMany
 from sandboxd.guest import HOME
 from sandboxd.store import Store
+from sandboxd.toolkit import images
 
-from . import images
+from .names import check_characters
 from .store.tables import sources as table
 from .thread import Thread, now
 
@@ -33,8 +34,11 @@ _LISTING = TypeAdapter(dict[str, str])
 
 def check_name(name: str) -> str:
     name = unicodedata.normalize("NFC", name.strip())
-    if name in ("", ".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
-        raise Invalid(f"{name[:80]!r} is no file name of up to 200 bytes without '/'.")
+    if name in ("", ".", "..") or "/" in name:
+        raise Invalid(f"{name[:80]!r} is no file name: it must be one name, without '/'.")
+    check_characters(name)
+    if len(name.encode()) > 200:
+        raise Invalid(f"The name {name[:80]!r} is longer than 200 bytes.")
     return name
 
 
@@ -125,7 +129,9 @@ class Sources:
             _require_room(_used(db, thread, upload.name), upload.size, True, whose)
         db.execute(table.delete().where(table.c.thread.in_(sharers), table.c.name == upload.name))
         row = {"name": upload.name, "owner": upload.thread, "announced": False, "created_at": now()}
-        db.execute(table.insert(), [{"thread": thread, **row, **saved} for thread in sharers])
+        for thread in sharers:  # The same content again still replaces the uploader's own copy.
+            own = {"thread": thread, "needs_placing": thread == upload.thread}
+            db.execute(table.insert(), row | saved | own)
         with suppress(FileExistsError):
             os.link(file, self._directory / str(saved["digest"]))
         return sharers
@@ -154,19 +160,25 @@ class Sources:
                 return
             await thread.ensure_sandbox()
             files, placed = thread.box.files, dict[str, str]()
-            wanted = {name: row.digest for name, row in (await self.rows(thread)).items()}
+            rows = await self.rows(thread)
+            wanted = {name: row.digest for name, row in rows.items()}
+            again = [name for name, row in rows.items() if row.needs_placing]
             with suppress(OSError, ValidationError):
                 placed = _LISTING.validate_json(await files.read(_PLACED, length=1 << 20))
-            if wanted == placed:
+            if wanted == placed and not again:
                 return
             for name in placed.keys() - wanted.keys():
                 with suppress(FileNotFoundError):
                     await files.remove(f"{FOLDER}/{name}")
-            for name, digest in wanted.items() - placed.items():
-                await files.upload(self._directory / digest, f"{FOLDER}/{name}")
+            for name, digest in wanted.items():
+                if placed.get(name) != digest or name in again:
+                    await files.upload(self._directory / digest, f"{FOLDER}/{name}")
             await files.write(_PLACED, _LISTING.dump_json(wanted))
+            done = table.update().filter_by(thread=thread.id).where(table.c.name.in_(again))
             async with thread.lock:
-                await thread.commit(("changed", {"what": "sources"}))
+                await thread.commit(
+                    ("changed", {"what": "sources"}), also=[done.values(needs_placing=False)]
+                )
 
     async def describe(self, thread: Thread, names: list[str]) -> tuple[str, list[dict[str, str]]]:
         """For the model: a note that lists these, and those that are images."""
@@ -174,11 +186,11 @@ class Sources:
         lines, shown = [], list[dict[str, str]]()
         for row in (rows[name] for name in names if name in rows):
             lines.append(f"{FOLDER}/{row.name} ({row.size:,} bytes)")
-            if images.is_image(row.name) and row.size <= images.MAX_FILE and len(shown) < 20:
+            if images.is_image_name(row.name) and row.size <= images.MAX_FILE and len(shown) < 20:
                 content = await asyncio.to_thread((self._directory / row.digest).read_bytes)
                 if image := await asyncio.to_thread(images.prepare, content):
                     shown.append(image)
                     continue
-            if images.is_image(row.name):
+            if images.is_image_name(row.name):
                 lines[-1] += ", not shown"
         return f"[Attached: {'; '.join(lines)}]" * bool(lines), shown

@@ -16,6 +16,7 @@ from sandboxd.agent_records import Event, Message, Run, ThreadInfo
 from sandboxd.errors import NotFound
 from sandboxd.store import Store
 from sandboxd.tasks import Changes
+from sandboxd.toolkit.commands import Commands
 
 from .history import History, well_formed
 from .store import tables
@@ -62,6 +63,7 @@ class Thread:
         self.inbox: list[Message] = []
         self.last_event = 0
         self.live: Live | None = None
+        self.commands = Commands()
         self.deleted = self.compact_soon = False
         self.saving: asyncio.Task[None] | None = None
         self.checkpoint: int | None = None

@@ -1,10 +1,14 @@
-"""Adds what model calls used to a run."""
+"""What a run has used, and its limits on that."""
 
 from dataclasses import replace
 
 from sandboxd.agent_records import Run
 
 from .models import Reply
+
+
+class LimitReached(Exception):
+    """The text is the run's `reason`."""
 
 
 def charged(run: Run, *replies: Reply) -> Run:
@@ -16,3 +20,15 @@ def charged(run: Run, *replies: Reply) -> Run:
         output_tokens=run.output_tokens + sum(reply.output_tokens for reply in replies),
         cost=sum(costs) if costs else None,
     )
+
+
+def check_limits(run: Run) -> None:
+    """Raise `LimitReached` unless the run may take another step."""
+    if run.max_steps and run.steps >= run.max_steps:
+        raise LimitReached(f"It reached its limit of {run.max_steps:,} steps (max_steps).")
+    if run.max_cost and run.cost is None and run.steps:
+        raise LimitReached(
+            f"The price of {run.model} is not known, so max_cost cannot be kept. Use max_steps."
+        )
+    if run.max_cost and (run.cost or 0) >= run.max_cost:
+        raise LimitReached(f"It reached its limit on cost, ${run.max_cost:g} (max_cost).")

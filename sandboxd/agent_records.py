@@ -50,6 +50,10 @@ class Run:
     """In US dollars, where the model's price is known."""
     started_at: datetime
     ended_at: datetime | None
+    steps: int = 0
+    """How often the model has replied."""
+    max_steps: int | None = None
+    max_cost: float | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Message:
     created_at: datetime
     run: str | None
     """The run that it was delivered to."""
+    max_steps: int | None = None
+    max_cost: float | None = None
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,12 @@ class CommandInfo:
     """What happened to the sandbox: it ran out of memory, was restarted, and the like."""
     network: list[Blocked]
 
+    def report_lines(self, *texts: str | None) -> str:
+        """For a model: these texts, then the notices and the blocked connections."""
+        notes = [*self.notices, *(entry.reason for entry in self.network)]
+        lines = [*texts, *(f"[{note}]" for note in notes)]
+        return "\n".join(line.rstrip("\n") for line in lines if line) or "[No output.]"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result(CommandInfo):
@@ -119,9 +125,7 @@ class Result(CommandInfo):
 
     def report(self, *more: str | None) -> str:
         """For a model: the output, then `more`, then the notices and the blocked connections."""
-        notes = [*self.notices, *(entry.reason for entry in self.network)]
-        lines = [self.stdout, self.stderr, *more, *(f"[{note}]" for note in notes)]
-        return "\n".join(line.rstrip("\n") for line in lines if line) or "[No output.]"
+        return self.report_lines(self.stdout, self.stderr, *more)
 
     @property
     def stdout_bytes(self) -> bytes:
@@ -137,7 +141,7 @@ class Output:
     """Something that a Python cell displayed."""
 
     data: dict[str, str]
-    """By media type. PNG and JPEG are in base64."""
+    """By media type. Binary kinds, such as PNG and JPEG, are in base64."""
     is_result: bool
     """Whether it is the cell's last value."""
 

@@ -13,7 +13,7 @@ from sandboxd.records import Page
 
 from .. import inbox, requests
 from ..store.tables import runs
-from ..team.specs import Minutes
+from ..team.specs import Dollars, Minutes, Steps
 from ..thread import record_of
 from . import THREAD, AllThreads, OneThread
 
@@ -26,6 +26,8 @@ class NewMessage(Document):
     text: Said
     delivery: Delivery = "steer"
     timeout_minutes: Minutes | None = Field(default=None, description="For a run that it starts.")
+    max_steps: Steps | None = Field(default=None, description="For a run that it starts.")
+    max_cost: Dollars | None = Field(default=None, description="For a run that it starts.")
     attachments: list[str] | None = Field(
         default=None, max_length=1000, description="Sources. By default, those that are new."
     )

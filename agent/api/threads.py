@@ -149,7 +149,10 @@ async def export_thread(thread: OneThread) -> StreamingResponse:
 @router.get(THREAD + "/context")
 async def inspect_context(threads: AllThreads, thread: OneThread) -> ContextUse:
     setup = await setup_of(thread, threads.runs.models)
-    window, tokens = await threads.runs.models.window(setup.model), thread.history.tokens
+    window, tokens = (
+        (await threads.runs.models.abilities(setup.model)).window,
+        thread.history.tokens,
+    )
     return ContextUse(window, setup.tokens, tokens, setup.compact_at, thread.row["document"])
 
 

@@ -86,6 +86,9 @@ runs = Table(
     Column("cost", Double),
     _required("started_at", Moment),
     Column("ended_at", Moment),
+    _required("steps", Integer, server_default="0"),
+    Column("max_steps", Integer),
+    Column("max_cost", Double),
 )
 
 messages = Table(
@@ -104,6 +107,8 @@ messages = Table(
     _required("by", String),
     _required("created_at", Moment),
     Column("run", String),
+    Column("max_steps", Integer),
+    Column("max_cost", Double),
     UniqueConstraint("thread", "key", name="one_message_per_key"),
 )
 
@@ -117,6 +122,8 @@ sources = Table(
     _required("size", BigInteger),
     _required("announced", Boolean),  # Whether a message has told the model of it.
     _required("created_at", Moment),
+    # Set when it is attached again, until the sandbox's copy has been replaced.
+    _required("needs_placing", Boolean, server_default="0"),
 )
 
 # Sandboxes that no thread owns, or will, if the server dies before it has dealt with them.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import logging
 import os
 import re
@@ -27,6 +28,10 @@ _LIST_SECONDS, _CALL_SECONDS, _MAX_TOOLS = 30, 600, 200
 _MAX_ANSWER = 32 << 20
 for _name in ("mcp", "client", "httpx2"):  # They log URLs, which may hold a key.
     logging.getLogger(_name).setLevel(logging.CRITICAL)
+
+
+class NotMade(Conflict):
+    """The server did not take the call, so it had no effect."""
 
 
 def scrub(connection: Connection, text: str) -> str:
@@ -68,6 +73,8 @@ class _Meter:
 
     def __init__(self, deadline: asyncio.Timeout) -> None:
         self._deadline, self._received = deadline, 0
+        self.denial: int | None = None
+        """The status with which the server refused the credentials. The library hides it."""
 
     @property
     def exceeded(self) -> bool:
@@ -81,6 +88,8 @@ class _Meter:
     async def watch(self, response: httpx2.Response) -> None:
         import httpx2
 
+        if response.status_code in (401, 403) and response.request.method == "POST":
+            self.denial = response.status_code
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         original, count = response.stream, self._count
 
@@ -105,7 +114,7 @@ async def _use(
     from mcp.client.stdio import stdio_client
     from mcp.client.streamable_http import streamable_http_client
 
-    meter = _Meter(deadline := asyncio.timeout(seconds))
+    meter, connected = _Meter(deadline := asyncio.timeout(seconds)), False
     try:
         async with deadline, AsyncExitStack() as stack:
             if connection.url:
@@ -125,17 +134,24 @@ async def _use(
                     command=program, args=arguments, env=connection.env
                 )
                 streams = stdio_client(server, stack.enter_context(open(os.devnull, "w")))  # noqa: ASYNC230, SIM115
-            return await work(await stack.enter_async_context(mcp.Client(streams)))
+            client = await stack.enter_async_context(mcp.Client(streams))
+            connected = True
+            return await work(client)
     except Exception as error:  # The library raises many kinds, and in groups.
         if meter.exceeded:
             raise Conflict(f"The server sent more than {_MAX_ANSWER >> 20} MiB.") from None
+        if meter.denial:
+            raise NotMade(
+                f"The server refused the connection's credentials (HTTP {meter.denial}). A builder"
+                " must save the connection again with ones that are valid and allow this."
+            ) from None
         cause: BaseException = error
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         if isinstance(cause, SandboxdError):
             raise cause from None
         text = scrub(connection, f"{type(cause).__name__}: {cause}")[:500]
-        raise Conflict(f"The connection failed ({text}).") from None
+        raise (Conflict if connected else NotMade)(f"The connection failed ({text}).") from None
 
 
 async def list_tools(connection: Connection) -> list[dict[str, Any]]:
@@ -161,6 +177,11 @@ async def call(
     return await _use(connection, _CALL_SECONDS, lambda client: client.call_tool(name, given))
 
 
-def tool_name(connection: str, tool: str) -> str:
-    """Within what providers take."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{connection}__{tool}")[:64]
+def tool_names(tools: list[tuple[str, str]]) -> list[str]:
+    """For each connection and tool, a name of its own that providers take."""
+    names = [re.sub(r"[^A-Za-z0-9_-]", "_", "__".join(tool))[:64] for tool in tools]
+    for index, name in enumerate(names):
+        if name in names[index + 1 :]:  # Agents' settings for that name mean the last that has it.
+            digest = hashlib.sha256(repr(tools[index]).encode()).hexdigest()
+            names[index] = f"{name[:57]}_{digest[:6]}"
+    return names

@@ -8,6 +8,8 @@ import yaml
 
 from sandboxd.errors import Invalid
 
+from ..names import check_characters
+
 _LONGEST_PATH, _LARGEST_MAIN = 255, 200_000
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,8000}?)\n---[ \t]*(?:\n|$)(.*)", re.DOTALL)
 
@@ -15,8 +17,9 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,8000}?)\n---[ \t]*(?:\n|$)(.*)",
 def read(files: dict[str, bytes]) -> tuple[dict[str, Any], dict[str, Any]]:
     """What is listed of a skill, and what is kept for when it is loaded."""
     for path in files:
-        if {"", ".", ".."} & set(path.split("/")) or not path.isprintable():
+        if {"", ".", ".."} & set(path.split("/")):
             raise Invalid(f"{path!r} is not a path inside the skill's folder.")
+        check_characters(path)
         if len(path.encode()) > _LONGEST_PATH:
             raise Invalid(f"{path!r} is longer than {_LONGEST_PATH} bytes.")
     if not (main := next((path for path in files if path.upper() == "SKILL.MD"), None)):

@@ -22,6 +22,8 @@ def _tidy(value: object) -> object:
 Name = Annotated[str, Field(pattern=NAME_PATTERN), BeforeValidator(_tidy)]
 Names = Annotated[list[Name], Field(max_length=100)]
 Minutes = Annotated[float, Field(ge=10, le=240)]
+Steps = Annotated[int, Field(ge=1, le=100_000)]
+Dollars = Annotated[float, Field(gt=0, le=100_000)]
 Mode = Annotated[Literal["on", "ask", "off"], BeforeValidator(_tidy)]
 Description = Annotated[str, Field(max_length=1024)]
 
@@ -43,6 +45,8 @@ class Agent(Spec):
     skills: Names = Field(default_factory=list)
     template: str | None = Field(default=None, max_length=128)
     timeout_minutes: Minutes | None = None
+    max_steps: Steps | None = None
+    max_cost: Dollars | None = None
     learning: Annotated[Literal["off", "ask", "automatic"], BeforeValidator(_tidy)] = "ask"
 
 
@@ -78,6 +82,8 @@ class Choices(Spec):
     model: str | None = Field(default=None, max_length=200)
     tools: dict[str, Mode] | None = Field(default=None, description="No looser than the agent's.")
     timeout_minutes: Minutes | None = None
+    max_steps: Steps | None = None
+    max_cost: Dollars | None = None
     compact_at: float | None = Field(default=None, ge=0.5, le=0.9)
     memories: Names | None = None
     skills: Names | None = None

@@ -1,17 +1,19 @@
 """What the model can do. A tool is a function with a model of its arguments."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic_core import PydanticUseDefault
 from sqlalchemy import Executable
 
 from ..history import Call
 from ..models import Offer
 from ..team.library import Library
 from ..thread import Note, Thread
+from . import schemas
 
 if TYPE_CHECKING:
     from ..setup import Setup
@@ -28,6 +30,8 @@ class Outcome:
     """Events, changes to the thread, and other rows that are stored together with the result."""
     hosts: set[tuple[str, int]] = field(default_factory=set)
     """Those that it is still waiting for."""
+    commands: dict[str, bool] = field(default_factory=dict)
+    """By id, whether a command that outlasts its call, or once did, is still running."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,19 @@ class Use:
     call: Call
     setup: "Setup"
     library: Library
+    turn_is_due: Callable[[float | None], Coroutine[Any, Any, None]]
+    """Returns after so many seconds, or the usual number, or as soon as a person has written."""
 
 
 class Arguments(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, extra="forbid")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _null_is_left_out(cls, value: object) -> object:
+        if value is None:
+            raise PydanticUseDefault
+        return value
 
 
 @dataclass(frozen=True)
@@ -55,22 +68,29 @@ class Tool:
 
 
 def tool(
-    *, repeatable: bool = True, writes: bool = False
+    *, repeatable: bool = True, writes: bool = False, description: str | None = None
 ) -> Callable[[Callable[[Use, Any], Awaitable[Outcome]]], Tool]:
     """The function's name and docstring are the tool's, and its second parameter the arguments."""
 
     def make(function: Callable[[Use, Any], Awaitable[Outcome]]) -> Tool:
-        arguments: type[BaseModel] = list(inspect.signature(function).parameters.values())[
-            1
-        ].annotation
-        offer = Offer(
-            function.__name__, inspect.getdoc(function) or "", arguments.model_json_schema()
-        )
-        return Tool(
-            offer,
-            lambda use, text: function(use, arguments.model_validate_json(text or "{}")),
-            repeatable,
-            writes,
-        )
+        _, given = inspect.signature(function).parameters.values()
+        arguments: type[Arguments] = given.annotation
+        text = description or inspect.getdoc(function) or ""
+        offer = Offer(function.__name__, text, schemas.bare(arguments.model_json_schema()))
+
+        async def run(use: Use, json: str) -> Outcome:
+            try:
+                parsed = arguments.model_validate_json(json or "{}")
+            except ValidationError as error:
+                raise ValueError(_mistakes(error, offer)) from None
+            return await function(use, parsed)
+
+        return Tool(offer, run, repeatable, writes)
 
     return make
+
+
+def _mistakes(error: ValidationError, offer: Offer) -> str:
+    causes = [f"{'.'.join(map(str, e['loc']))} {e['msg']}".strip() for e in error.errors()]
+    names = ", ".join(offer.schema["properties"])
+    return f"Bad arguments: {'; '.join(causes)}. The arguments of {offer.name} are: {names}."

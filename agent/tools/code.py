@@ -3,21 +3,19 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
-from sandboxd import AsyncSandbox, Result
-from sandboxd.errors import NotFound, SandboxdError
+from sandboxd.errors import CommandLost, NotFound, SandboxdError
+from sandboxd.toolkit.commands import COMMAND_HELP
+from sandboxd.toolkit.report import Report
 
-from .. import images
 from ..history import Call
+from ..thread import Thread
 from . import Arguments, Outcome, Use, tool
 
-T = TypeVar("T")
-
 _FOLLOW_AFTER = 0.1  # Most commands are over by then, and are spared a second call.
-_STOP_SECONDS = 3
 
 
 class Command(Arguments):
@@ -30,67 +28,90 @@ class Cell(Arguments):
     timeout_seconds: float | None = Field(default=None, gt=0)
 
 
-async def _follow(use: Use) -> None:
+class Running(Arguments):
+    id: str
+
+
+class Waited(Running):
+    seconds: float | None = Field(default=None, ge=0, description="The longest to wait.")
+
+
+def outcome_of(report: Report) -> Outcome:
+    waiting = {(entry.host, entry.port) for entry in report.network if entry.status == "waiting"}
+    return Outcome(report.text, report.error, report.images, hosts=waiting)
+
+
+async def _follow(use: Use, id: str) -> None:
+    thread = use.thread
+    offsets = thread.commands.offsets(thread.box, id)
     while True:
         await asyncio.sleep(_FOLLOW_AFTER)
         with suppress(SandboxdError):  # The sandbox may still be starting.
-            async for chunk in use.thread.box.command(use.call.command_id):
-                use.thread.show("output", chunk.text, use.call.key)
+            async for chunk in thread.box.command(id).output(*offsets):
+                thread.show("output", chunk.text, use.call.key)
             return
 
 
-async def _shown_live(use: Use, work: Awaitable[T]) -> T:
-    follower = asyncio.create_task(_follow(use), name="follow a command")
+async def _attended(use: Use, id: str, work: Awaitable[Report]) -> Outcome:
+    """Show the command's output to people as it comes, and note whether it goes on running."""
+    follower = asyncio.create_task(_follow(use, id), name="follow a command")
+    was_left_running = id in use.thread.history.commands
     try:
-        return await work
+        report = await work
+    except (NotFound, CommandLost):
+        if not was_left_running:
+            raise
+        report = Report("[That command is gone: the sandbox has restarted or is a fork.]", True)
     finally:
         follower.cancel()
+    outcome = outcome_of(report)
+    if report.running or was_left_running:
+        outcome.commands = {id: report.running}
+    return outcome
 
 
-def outcome_of(result: Result, *more: str | None) -> Outcome:
-    waiting = {(entry.host, entry.port) for entry in result.network if entry.status == "waiting"}
-    return Outcome(result.report(*more), bool(result.exit_code), hosts=waiting)
-
-
-@tool(writes=True)
+@tool(writes=True, description=COMMAND_HELP)
 async def run_command(use: Use, given: Command) -> Outcome:
-    """Run a bash command in your sandbox, from /home/user. Start servers with `&`."""
-    work = use.thread.box.exec(given.command, id=use.call.command_id, timeout=given.timeout_seconds)
-    result = await _shown_live(use, work)
-    failure = "[It timed out.]" if result.timed_out else f"[Exit code {result.exit_code}.]"
-    return outcome_of(result, failure if result.exit_code else None)
+    thread, id, patience = use.thread, use.call.command_id, partial(use.turn_is_due, None)
+    work = thread.commands.run(thread.box, id, given.command, given.timeout_seconds, patience)
+    return await _attended(use, id, work)
 
 
 @tool(writes=True)
 async def run_python(use: Use, given: Cell) -> Outcome:
     """Run Python in an interpreter that keeps its variables. You see the last value and plots."""
-    work = use.thread.box.run_python(
-        given.code, id=use.call.command_id, timeout=given.timeout_seconds
-    )
-    result = await _shown_live(use, work)
-    texts = [output.text for output in result.outputs if not output.png]
-    pngs = [output.png for output in result.outputs if output.png]
-    if len(pngs) > images.MAX_PER_RESULT:
-        texts.append(images.TOO_MANY)
-    outcome = outcome_of(result, *texts, str(result.error or ""))
-    for png in pngs[: images.MAX_PER_RESULT]:
-        if image := await asyncio.to_thread(images.prepare, png):
-            outcome.images.append(image)
+    thread, id, patience = use.thread, use.call.command_id, partial(use.turn_is_due, None)
+    work = thread.commands.run_cell(thread.box, id, given.code, given.timeout_seconds, patience)
+    return await _attended(use, id, work)
+
+
+@tool(writes=True)
+async def wait_for_command(use: Use, given: Waited) -> Outcome:
+    """Wait for a command or a cell that is still running, and get its new output."""
+    thread, patience = use.thread, partial(use.turn_is_due, given.seconds)
+    return await _attended(use, given.id, thread.commands.wait(thread.box, given.id, patience))
+
+
+@tool(writes=True)
+async def stop_command(use: Use, given: Running) -> Outcome:
+    """End a command or a cell that is still running, and all that it started."""
+    outcome = await _attended(use, given.id, use.thread.commands.stop(use.thread.box, given.id))
+    outcome.error = False  # Its exit code is what was asked for.
     return outcome
 
 
-async def abort(box: AsyncSandbox, call: Call) -> str:
-    """End the call's command, if it has one, and return its output so far."""
-    command = box.command(call.command_id)
-    with suppress(SandboxdError):
+async def abort(thread: Thread, call: Call) -> str:
+    """End the command that the call runs or waits for, if any, and return its last output."""
+    with suppress(SandboxdError, ValidationError):
+        if call.name == "wait_for_command":
+            id = Waited.model_validate_json(call.arguments).id
+        elif call.name in ("run_command", "run_python", "read_web_page"):
+            id = call.command_id
+        else:
+            return ""
         try:
-            await command.info()
+            await thread.box.command(id).info()
         except NotFound:  # The request to start it may be waiting for the sandbox, ahead of this.
-            await box.wake()
-        if call.name == run_python.offer.name:  # Gently first, which keeps the variables.
-            await command.signal("INT")
-            with suppress(TimeoutError):
-                return outcome_of(await asyncio.wait_for(command.wait(), _STOP_SECONDS)).text
-        await command.kill()
-        return outcome_of(await command.wait()).text
+            await thread.box.wake()
+        return (await thread.commands.stop(thread.box, id)).text
     return ""

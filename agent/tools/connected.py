@@ -1,20 +1,34 @@
 """The tools of a connection."""
 
-import asyncio
+from __future__ import annotations
+
 import base64
 import json
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
 from sandboxd.errors import Conflict
+from sandboxd.toolkit.report import prepared
 
-from .. import images
 from ..models import Offer
 from ..team import connections, resources
 from ..team.specs import Connection
-from . import Outcome, Tool, Use
+from . import Outcome, Tool, Use, schemas
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, ContentBlock
+
+_LONGEST_DESCRIPTION = 2000
+
+
+def tool_of(name: str, connection: str, listed: dict[str, Any], mode: str) -> Tool:
+    """`listed` is what the server said of the tool, and `name` what the model calls it."""
+    description = listed["description"][:_LONGEST_DESCRIPTION] or listed["name"]
+    offer = Offer(name, description, schemas.portable(listed["schema"]))
+    return Tool(offer, partial(_call, connection, listed["name"]), repeatable=False, mode=mode)
 
 
 async def _call(connection: str, name: str, use: Use, arguments: str) -> Outcome:
@@ -27,29 +41,63 @@ async def _call(connection: str, name: str, use: Use, arguments: str) -> Outcome
     spec = Connection(**kept)
     try:
         result = await connections.call(spec, name, given)
+    except connections.NotMade as error:
+        return Outcome(f"[{error} The call was not made.]", error=True)
     except Conflict as error:
         return Outcome(f"[{error} It is not known whether the call took effect.]", error=True)
-    outcome, texts = Outcome("", result.is_error), []
-    for block in result.content:
-        if block.type != "image":
-            texts.append(
-                block.text if block.type == "text" else block.model_dump_json(exclude={"data"})
-            )
-        elif len(outcome.images) == images.MAX_PER_RESULT:
-            texts += [images.TOO_MANY] * (images.TOO_MANY not in texts)
-        elif image := await asyncio.to_thread(images.prepare, base64.b64decode(block.data)):
-            outcome.images.append(image)
-    text = "\n".join(texts) or json.dumps(result.structured_content)
-    outcome.text = connections.scrub(spec, text)
+    outcome = await _outcome(result)
+    outcome.text = connections.scrub(spec, outcome.text)
     return outcome
 
 
-def tools_of(connection: str, listed: list[dict[str, Any]]) -> dict[str, Tool]:
-    made = {}
-    for each in listed:
-        name = connections.tool_name(connection, each["name"])
-        offer = Offer(name, each["description"][:2000], each["schema"])
-        made[name] = Tool(
-            offer, partial(_call, connection, each["name"]), repeatable=False, mode="ask"
-        )
-    return made
+async def _outcome(result: CallToolResult) -> Outcome:
+    texts, pictures = list[str](), list[str]()
+    for block in result.content:
+        if picture := _picture(block):
+            pictures.append(picture)
+        else:
+            texts.append(_in_words(block))
+    structured = result.structured_content
+    if structured is not None and not _repeats(structured, texts):
+        texts.append(json.dumps(structured, ensure_ascii=False))
+    images, notes = await prepared(pictures)
+    nothing = "[The tool returned what follows.]" if images else "[No output.]"
+    return Outcome("\n".join([*texts, *notes]) or nothing, result.is_error, images)
+
+
+def _picture(block: ContentBlock) -> str | None:
+    """In base64, if the block is an image or holds one."""
+    if block.type == "image":
+        return block.data
+    if block.type == "resource" and (block.resource.mime_type or "").startswith("image/"):
+        return getattr(block.resource, "blob", None)
+    return None
+
+
+def _in_words(block: ContentBlock) -> str:
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        return block.model_dump_json(exclude_none=True)
+    if block.type != "resource":
+        return f"[The tool returned {block.mime_type}, which you cannot be given.]"
+    resource = block.resource
+    if hasattr(resource, "text"):
+        return f"[{resource.uri}]\n{resource.text}"
+    with suppress(ValueError):
+        return f"[{resource.uri}]\n{base64.b64decode(resource.blob).decode()}"
+    kind = resource.mime_type or "binary data"
+    return f"[The tool returned {resource.uri}, which is {kind} and cannot be given to you.]"
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Whether the texts say the same already, as servers are advised to make them."""
+    values: list[Any] = []
+    for text in texts:
+        try:
+            values.append(from_json(text))
+        except ValueError:
+            values.append(text)
+    if isinstance(structured, dict) and list(structured) == ["result"]:  # A wrapped value or list.
+        structured = structured["result"]
+    return structured in values or structured in texts or structured in (values, texts)

@@ -1,18 +1,18 @@
 """Tools for working files."""
 
-import asyncio
+import io
+import re
 
 from pydantic import Field
 
-from .. import images
-from . import Arguments, Outcome, Use, tool
+from sandboxd.toolkit import files
 
-_MAX_TEXT = 8 << 20
+from . import Arguments, Outcome, Use, tool
 
 
 class Read(Arguments):
     path: str
-    first_line: int = Field(default=1, ge=1)
+    first_line: int = Field(default=1, ge=0)
     lines: int = Field(default=500, ge=1)
 
 
@@ -27,44 +27,56 @@ class Edit(Arguments):
     new: str
 
 
-async def read_whole(use: Use, path: str, most: int) -> bytes:
-    content = await use.thread.box.files.read(path, length=most + 1)
-    if len(content) > most:
-        raise ValueError(f"{path} is larger than {most:,} bytes. Use a command on it.")
-    return content
+def _whole(found: files.Text) -> str:
+    if not found.whole:
+        raise files.too_large(found.path, files.MAX_TEXT)
+    return found.text
 
 
 @tool()
 async def read_file(use: Use, given: Read) -> Outcome:
     """Read some lines of a text file, or look at an image."""
-    if images.is_image(given.path):
-        content = await read_whole(use, given.path, images.MAX_FILE)
-        if not (image := await asyncio.to_thread(images.prepare, content)):
-            raise ValueError(f"{given.path} is no image, or has over {images.MAX_PIXELS:,} pixels.")
-        return Outcome(f"[{given.path}]", images=[image])
-    lines = (await read_whole(use, given.path, _MAX_TEXT)).splitlines(keepends=True)
-    end = given.first_line - 1 + given.lines
-    text = b"".join(lines[given.first_line - 1 : end]).decode(errors="replace")
-    return Outcome(
-        (text or "[No lines.]") + f"[{len(lines) - end} more lines.]" * (len(lines) > end)
-    )
+    found = await files.read(use.thread.box, given.path)
+    if not isinstance(found, files.Text):
+        return Outcome(f"[{given.path}]", images=[found])
+    lines = io.StringIO(_whole(found), newline="").readlines()
+    start = max(0, given.first_line - 1)
+    end = start + given.lines
+    if start >= len(lines):
+        return Outcome(f"[The file has only {len(lines)} lines.]" if lines else "[It is empty.]")
+    more = f"[{len(lines) - end} more lines.]" if len(lines) > end else ""
+    return Outcome("".join(lines[start:end]) + more)
 
 
 @tool(writes=True)
 async def write_file(use: Use, given: Write) -> Outcome:
     """Write a text file, replacing any that is there."""
-    await use.thread.box.files.write(given.path, given.content)
+    await use.thread.box.files.write(files.expanded(given.path), given.content)
     return Outcome("Written.")
 
 
 @tool(repeatable=False, writes=True)
 async def edit_file(use: Use, given: Edit) -> Outcome:
     """Replace one passage of a text file."""
-    content = await read_whole(use, given.path, _MAX_TEXT)
-    old, new = given.old.encode(), given.new.encode()
-    if old not in content and b"\r\n" in content:  # Models write \n whatever the file has.
-        old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
-    if (count := content.count(old)) != 1:
+    found = await files.read(use.thread.box, given.path)
+    if not isinstance(found, files.Text):
+        raise ValueError(f"{given.path} is an image.")
+    text = _whole(found)
+    # Models write \n, whatever the file has.
+    plain, old = text.replace("\r\n", "\n"), given.old.replace("\r\n", "\n")
+    if (count := plain.count(old)) != 1:
         raise ValueError(f"The passage occurs {count} times in {given.path}, and must occur once.")
-    await use.thread.box.files.write(given.path, content.replace(old, new))
+    start = _place_in(text, plain, plain.index(old))
+    end = _place_in(text, plain, plain.index(old) + len(old))
+    ending = re.search(r"\r?\n", text[start:]) or re.search(r"\r?\n", text)
+    new = re.sub(r"\r?\n", ending[0], given.new) if ending else given.new
+    edited = text[:start] + new + text[end:]
+    await use.thread.box.files.write(found.path, found.encode(edited))
     return Outcome("Edited.")
+
+
+def _place_in(text: str, plain: str, place: int) -> int:
+    """Where a place in `plain`, which is `text` with each CRLF made LF, lies in `text`."""
+    row, column = plain.count("\n", 0, place), place - plain.rfind("\n", 0, place) - 1
+    rest = text.split("\n", row)[-1] if row else text
+    return len(text) - len(rest) + column

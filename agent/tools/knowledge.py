@@ -9,6 +9,7 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from sandboxd.guest import HOME
+from sandboxd.toolkit.report import report_of
 
 from .. import pages, search
 from ..store.tables import suggestions
@@ -35,7 +36,7 @@ class Named(Arguments):
 
 
 class Page(Arguments):
-    url: str = Field(pattern=r"^https?://")
+    url: str = Field(pattern=r"^https?://", description="With http:// or https://.")
 
 
 class Idea(Arguments):
@@ -128,9 +129,9 @@ async def read_web_page(use: Use, given: Page) -> Outcome:
     )
     if "<" in result.stdout[:200] and not result.stdout.lstrip().startswith(("{", "[")):
         if (text := await pages.as_markdown(result.stdout)) is None:
-            return outcome_of(result, "[The page is too intricate to convert. This is its HTML.]")
+            text = f"{result.stdout}\n[The page is too intricate to convert. This is its HTML.]"
         result = replace(result, stdout=text)
-    return outcome_of(result)
+    return outcome_of(await report_of(result))
 
 
 @tool()

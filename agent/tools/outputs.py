@@ -6,12 +6,12 @@ from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from sandboxd.agent_records import OutputInfo
+from sandboxd.toolkit import files
 
 from ..sources import check_name
 from ..team import tables
 from ..team.library import MAX_OUTPUT
 from . import Arguments, Outcome, Use, tool
-from .files import read_whole
 
 
 class Save(Arguments):
@@ -46,7 +46,7 @@ async def save_output(use: Use, given: Save) -> Outcome:
     """Give the user a finished file, in the team's Library. A regular CSV is a table."""
     name, content = (
         check_name(posixpath.basename(given.path)),
-        await read_whole(use, given.path, MAX_OUTPUT),
+        await files.whole(use.thread.box, given.path, MAX_OUTPUT),
     )
     return _saved(await use.library.save(use.thread, name, given.title, content))
 

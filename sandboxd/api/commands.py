@@ -53,8 +53,14 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.post(SANDBOX + "/python/start")
     async def start_python(thread: Thread, body: StartCell) -> CommandInfo:
-        """Follow the cell as a command, then send it to /python with its id for the result."""
+        """Follow the cell as a command, and get its result from /python/{id}."""
         return await python.start(await sandboxes.open(thread), body)
+
+    @router.get(SANDBOX + "/python/{id}")
+    async def wait_for_cell(thread: Thread, id: CommandId, request: Request) -> PythonResult:
+        """Wait for a cell, and return its result with what it displayed."""
+        async with while_connected(request.receive):
+            return await python.result(await sandboxes.get(thread), id)
 
     @router.post(SANDBOX + "/commands")
     async def start_command(thread: Thread, body: Start) -> CommandInfo:

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from ..errors import ConnectionFailed, ConnectionLost, from_problem
 from ..guest.frames import EVENT, HEADER, MESSAGE, STDERR, STDOUT
-from ..records import FRAMES_TYPE, Chunk, CommandInfo, Result, Stream, check_id, unfinished
+from ..records import (
+    FRAMES_TYPE,
+    Chunk,
+    CommandInfo,
+    PythonResult,
+    Result,
+    Stream,
+    check_id,
+    unfinished,
+)
 from .session import Session, record
 
 _STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
@@ -17,6 +26,7 @@ class AsyncCommand:
     def __init__(self, session: Session, sandbox_path: str, id: str) -> None:
         self._session = session
         self._path = f"{sandbox_path}/commands/{check_id(id, 'command id')}"
+        self._cell_path = f"{sandbox_path}/python/{id}"
         self.id = id
         self.ended: CommandInfo | None = None
         """Set when `output` has been read to its end."""
@@ -29,6 +39,13 @@ class AsyncCommand:
         call = self._session.call
         return record(
             Result, await self._session.persist(lambda: call("GET", self._path + "/result"))
+        )
+
+    async def wait_for_cell(self) -> PythonResult:
+        """Wait for a Python cell, and return its result with what it displayed."""
+        call = self._session.call
+        return record(
+            PythonResult, await self._session.persist(lambda: call("GET", self._cell_path))
         )
 
     async def send(
@@ -53,7 +70,7 @@ class AsyncCommand:
     def __aiter__(self) -> AsyncIterator[Chunk]:
         return self.output()
 
-    async def output(self, stdout_offset: int = 0, stderr_offset: int = 0) -> AsyncIterator[Chunk]:
+    async def output(self, stdout_offset: int = 0, stderr_offset: int = 0) -> AsyncGenerator[Chunk]:
         """The output from these offsets on, as it comes, until the command ends."""
         streams = {
             "stdout": _Stream("stdout", stdout_offset),

@@ -36,6 +36,8 @@ class Options(TypedDict, total=False):
     cwd: PathLike | None
     timeout: float | None
     user: Literal["user", "root"]
+    login: bool
+    """Read ~/.profile and ~/.bashrc first, and keep the text off bash's command line."""
     max_output: int
     """Bytes kept of each stream, half from each end."""
 

@@ -20,6 +20,7 @@ from .tokens import AsyncTokens
 class Command(Facade[AsyncCommand]):
     info = call(AsyncCommand.info)
     wait = call(AsyncCommand.wait)
+    wait_for_cell = call(AsyncCommand.wait_for_cell)
     send = call(AsyncCommand.send)
     signal = call(AsyncCommand.signal)
     kill = call(AsyncCommand.kill)

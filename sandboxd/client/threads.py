@@ -30,7 +30,10 @@ class AsyncThread:
         return await self._session.get(ThreadInfo, "GET", self._path)
 
     async def update(self, /, **settings: Any) -> ThreadInfo:
-        """Set title, model, tools, timeout_minutes, compact_at, memories or skills."""
+        """Set the title, model, tools, compact_at, memories, skills, or a run's limits.
+
+        The limits are timeout_minutes, max_steps and max_cost.
+        """
         return await self._session.get(ThreadInfo, "PATCH", self._path, document=settings)
 
     async def models(self) -> list[str]:
@@ -50,6 +53,8 @@ class AsyncThread:
         *,
         delivery: Delivery = "steer",
         timeout_minutes: float | None = None,
+        max_steps: int | None = None,
+        max_cost: float | None = None,
         attachments: list[str] | None = None,
         quote: str | None = None,
         revision: int | None = None,
@@ -59,6 +64,7 @@ class AsyncThread:
         document: dict[str, object] = {"text": text, "delivery": delivery}
         document |= {"timeout_minutes": timeout_minutes, "attachments": attachments}
         document |= {"quote": quote, "revision": revision}
+        document |= {"max_steps": max_steps, "max_cost": max_cost}
         headers = {"Idempotency-Key": parse.quote(key or os.urandom(8).hex())}
         post = partial(self._session.call, "POST", self._at("messages"), headers=headers)
         return record(Message, await self._session.persist(lambda: post(document=document)))

@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 from . import HOME, PROXY_PORT, families, privileges
 from .connection import Refused
 from .disk import open_regular
+from .login import script as login_script
 
 _MAX_SCRIPT_ARGUMENT = 128 * 1024 - 1  # The kernel's MAX_ARG_STRLEN, less the final NUL.
 _NICENESS = 19  # Relative within the container. The guest must outrun a fork bomb.
@@ -84,6 +85,7 @@ class Spawner:
         env: dict[str, str],
         cwd: str,
         user: str,
+        login: bool = False,
     ) -> int:
         """`stdio` is three descriptors, or a terminal alone."""
         as_root = user == "root"
@@ -100,6 +102,10 @@ class Spawner:
         try:
             if isinstance(command, list):
                 argv = command
+            elif login:
+                script = memory_file(login_script(command))
+                actions += [(os.POSIX_SPAWN_DUP2, 0, 3), (os.POSIX_SPAWN_DUP2, script, 0)]
+                argv = ["/bin/bash"]
             elif len(text := command.encode()) <= _MAX_SCRIPT_ARGUMENT:
                 argv = ["/bin/bash", "-c", "--", command, "bash"]
             else:

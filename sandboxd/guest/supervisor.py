@@ -138,6 +138,7 @@ class Supervisor:
         env: dict[str, str],
         cwd: str,
         user: str,
+        login: bool,
         timeout: float | None,
         max_output: int,
         lossless: bool,
@@ -158,7 +159,7 @@ class Supervisor:
             for fd in stdio:
                 child_ends.callback(os.close, fd)
             new.collect([out, err])
-            self._launch(new, command, stdio, env, cwd, user)
+            self._launch(new, command, stdio, env, cwd, user, login)
             self.start_timer(new, timeout)
             return new
 
@@ -192,10 +193,11 @@ class Supervisor:
         env: dict[str, str],
         cwd: str,
         user: str,
+        login: bool = False,
     ) -> None:
         try:
             new.pid = self._spawner.spawn(
-                command, stdio, mark=new.mark, env=env, cwd=cwd, user=user
+                command, stdio, mark=new.mark, env=env, cwd=cwd, user=user, login=login
             )
         except CannotRun as failure:
             self.enter(new)

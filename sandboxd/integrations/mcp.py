@@ -2,32 +2,42 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 import anyio
 from mcp import types
-from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import Field
 
 from ..client import AsyncSandbox
 from ..errors import NotFound, SandboxdError
-from ..records import PythonResult, Question, Result, unfinished
+from ..records import Question, unfinished
+from ..toolkit import files
+from ..toolkit.commands import COMMAND_HELP, Commands, Patience
+from ..toolkit.images import Prepared
+from ..toolkit.report import Report
+from ..toolkit.text import both_ends
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Call = Context[Any, Any]
 Answer = types.CallToolResult | types.InputRequiredResult
+Timeout = Annotated[float | None, Field(gt=0, description="Kill it after this long.")]
+Wait = Annotated[
+    float, Field(ge=0, le=600, description="After this long you get its id, and it runs on.")
+]
 
+_WAIT = 30  # Common clients give up on a call after 60 s.
 _MAX_OUTPUT = 30_000
-_MAX_IMAGE = 3 << 20
 _MAX_LISTED = 1000
 _LOOK_SECONDS = 0.2
 _FIRST_WITHOUT_SERVER_REQUESTS = "2026-07-28"
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
-_IMAGES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "gif": "gif", "webp": "webp"}
 
 
 def _explained(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
@@ -57,60 +67,86 @@ async def _settle(box: AsyncSandbox, id: str, reply: object) -> None:
             await box.network.answer(id, reply.action == "accept")
 
 
-async def _run(call: Call, box: AsyncSandbox, start: Callable[[str], Awaitable[Result]]) -> Answer:
-    """`start` takes the command's id. A call that comes back with answers attaches to it."""
-    id, *asked = (call.request_state or secrets.token_hex(8)).split()
+class _Ask(Exception):
+    """The call must return with this question. The client calls again with the answer."""
+
+    def __init__(self, result: types.InputRequiredResult) -> None:
+        self.result = result
+
+
+async def _put_questions(call: Call, box: AsyncSandbox, id: str, asked: list[str]) -> None:
+    """Ask the person about each new domain that the command has tried to reach."""
+    if not (call.client_capabilities and call.client_capabilities.elicitation):
+        return
+    try:
+        wanted = {(entry.host, entry.port) for entry in (await box.command(id).info()).network}
+    except NotFound:  # It has not started yet.
+        return
+    for question in await box.network.pending() if wanted else []:
+        if (question.host, question.port) not in wanted or question.id in asked:
+            continue
+        asked.append(question.id)
+        if str(call.protocol_version) >= _FIRST_WITHOUT_SERVER_REQUESTS:
+            form = types.ElicitRequestFormParams(
+                message=_wording(question), requested_schema=_NO_FIELDS
+            )
+            requests: dict[str, Any] = {question.id: types.ElicitRequest(params=form)}
+            state = " ".join([id, *asked])
+            raise _Ask(types.InputRequiredResult(input_requests=requests, request_state=state))
+        reply = await call.session.elicit_form(_wording(question), _NO_FIELDS, call.request_id)
+        await _settle(box, question.id, reply)
+
+
+async def _attend(
+    call: Call,
+    box: AsyncSandbox,
+    seconds: float,
+    work: Callable[[str, Patience], Awaitable[Report]],
+    id: str | None = None,
+) -> Answer:
+    """Do `work` on the command `id`, or on a new one, and meanwhile put its questions."""
+    is_new = id is None
+    id, *asked = call.request_state.split() if call.request_state else [id or secrets.token_hex(4)]
     for question_id, reply in (call.input_responses or {}).items():
         if question_id in asked:
             await _settle(box, question_id, reply)
-    can_ask = call.client_capabilities and call.client_capabilities.elicitation
-    work = asyncio.ensure_future(start(id))
+
+    asking: asyncio.Task[None] | None = None
+
+    async def patience() -> None:
+        nonlocal asking
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            await asyncio.sleep(_LOOK_SECONDS)
+            asking = asyncio.create_task(_put_questions(call, box, id, asked), name="ask")
+            await asyncio.shield(asking)  # A person may answer after the command has given up.
+
     try:
-        while can_ask:
-            await asyncio.wait([work], timeout=_LOOK_SECONDS)
-            blocked = []
-            with suppress(NotFound):  # It has not started yet.
-                blocked = (work.result() if work.done() else await box.command(id).info()).network
-            wanted = {(entry.host, entry.port) for entry in blocked}
-            pending = await box.network.pending() if wanted else []
-            for new in [q for q in pending if (q.host, q.port) in wanted and q.id not in asked]:
-                asked.append(new.id)
-                if str(call.protocol_version) >= _FIRST_WITHOUT_SERVER_REQUESTS:
-                    form = types.ElicitRequestFormParams(
-                        message=_wording(new), requested_schema=_NO_FIELDS
-                    )
-                    requests: dict[str, Any] = {new.id: types.ElicitRequest(params=form)}
-                    return types.InputRequiredResult(
-                        input_requests=requests, request_state=" ".join([id, *asked])
-                    )
-                await _settle(
-                    box,
-                    new.id,
-                    await call.session.elicit_form(_wording(new), _NO_FIELDS, call.request_id),
-                )
-            if work.done():
-                break
-        return _shown(await work)
+        report = await work(id, patience)
+        if asking:
+            await asking
+        if report.network and not report.running:
+            await _put_questions(call, box, id, asked)
+    except _Ask as ask:
+        return ask.result
     except asyncio.CancelledError:
-        with suppress(SandboxdError), anyio.CancelScope(shield=True):
-            await box.command(id).signal("INT")
+        if is_new:  # Nobody has been told its id.
+            with suppress(SandboxdError), anyio.CancelScope(shield=True):
+                await box.command(id).signal("INT")
         raise
     finally:
-        work.cancel()
+        if asking:
+            asking.cancel()
+    return _shown(report)
 
 
-def _shown(result: Result) -> types.CallToolResult:
-    more, images = [f"[Exit code {result.exit_code}.]"] * bool(result.exit_code), []
-    if isinstance(result, PythonResult):
-        shown = "\n".join(output.text or "" for output in result.outputs if not output.png)
-        more = [shown[:_MAX_OUTPUT], str(result.error or "")]
-        if len(shown) > _MAX_OUTPUT:
-            more.insert(1, f"[... {len(shown) - _MAX_OUTPUT:,} characters cut ...]")
-        images = [output.png for output in result.outputs if output.png]
-    text = result.report(*more, *["[It timed out.]"] * result.timed_out)
-    content: list[Any] = [types.TextContent(text=text)]
-    content += [Image(data=png, format="png").to_image_content() for png in images]
-    return types.CallToolResult(content=content, is_error=bool(result.exit_code))
+def _shown(report: Report) -> types.CallToolResult:
+    text = types.TextContent(text=both_ends(report.text, _MAX_OUTPUT))
+    return types.CallToolResult(content=[text, *map(_image, report.images)], is_error=report.error)
+
+
+def _image(image: Prepared) -> types.ImageContent:
+    return types.ImageContent(data=image["base64"], mime_type=image["type"])
 
 
 def make_server(
@@ -124,55 +160,74 @@ def make_server(
         log_level="WARNING",
     )
 
-    @server.tool()
+    commands = Commands()
+
+    @server.tool(description=COMMAND_HELP)
     @_explained
-    async def run_command(call: Call, command: str, timeout_seconds: float = 600) -> Answer:
-        """Run a bash command, from /home/user. Start servers with `&`."""
+    async def run_command(
+        call: Call, command: str, timeout_seconds: Timeout = None, wait_seconds: Wait = _WAIT
+    ) -> Answer:
         async with sandbox(call) as box:
-            return await _run(
-                call,
-                box,
-                lambda id: box.exec(
-                    command, id=id, timeout=timeout_seconds, max_output=_MAX_OUTPUT
-                ),
-            )
+
+            def run(id: str, patience: Patience) -> Awaitable[Report]:
+                return commands.run(box, id, command, timeout_seconds, patience)
+
+            return await _attend(call, box, wait_seconds, run)
 
     @server.tool()
     @_explained
-    async def run_python(call: Call, code: str, timeout_seconds: float = 600) -> Answer:
+    async def run_python(
+        call: Call, code: str, timeout_seconds: Timeout = None, wait_seconds: Wait = _WAIT
+    ) -> Answer:
         """Run Python in an interpreter that keeps its variables. Plots come back as images."""
         async with sandbox(call) as box:
-            return await _run(
-                call,
-                box,
-                lambda id: box.run_python(
-                    code, id=id, timeout=timeout_seconds, max_output=_MAX_OUTPUT
-                ),
-            )
+
+            def run(id: str, patience: Patience) -> Awaitable[Report]:
+                return commands.run_cell(box, id, code, timeout_seconds, patience)
+
+            return await _attend(call, box, wait_seconds, run)
+
+    @server.tool(annotations=types.ToolAnnotations(read_only_hint=True))
+    @_explained
+    async def wait_for_command(call: Call, id: str, wait_seconds: Wait = _WAIT) -> Answer:
+        """Wait for a command or a cell that is still running, and get its new output."""
+        async with sandbox(call) as box:
+            return await _attend(call, box, wait_seconds, partial(commands.wait, box), id)
+
+    @server.tool()
+    @_explained
+    async def stop_command(call: Call, id: str) -> types.CallToolResult:
+        """End a command or a cell that is still running, and all that it started."""
+        async with sandbox(call) as box:
+            return _shown(await commands.stop(box, id))
 
     @server.tool(structured_output=False, annotations=types.ToolAnnotations(read_only_hint=True))
     @_explained
-    async def read_file(call: Call, path: str, offset: int = 0) -> str | Image:
+    async def read_file(
+        call: Call, path: str, offset: Annotated[int, Field(ge=0)] = 0
+    ) -> str | types.ImageContent:
         """Read a text file from a byte offset, or look at an image."""
-        kind = _IMAGES.get(path.rpartition(".")[2].lower())
-        most = _MAX_IMAGE if kind else _MAX_OUTPUT
         async with sandbox(call) as box:
-            content = await box.files.read(path, offset=offset, length=most + 1)
-        if kind and len(content) > most:
-            raise ToolError(f"The image is larger than {most >> 20} MiB. Scale it down first.")
-        if kind:
-            return Image(data=content, format=kind)
-        end = most - len(unfinished(content[:most])) if len(content) > most else most
-        return content[:end].decode(errors="replace") + f"\n[More from offset {offset + end}.]" * (
-            len(content) > most
-        )
+            found = await files.read(box, path)
+            if not isinstance(found, files.Text):
+                return _image(found)
+            if found.whole:
+                content = found.text.encode()[offset : offset + _MAX_OUTPUT + 1]
+            elif found.encoding.startswith("utf-8"):
+                content = await box.files.read(found.path, offset=offset, length=_MAX_OUTPUT + 1)
+            else:
+                raise files.too_large(path, files.MAX_TEXT)
+        if len(content) <= _MAX_OUTPUT:
+            return content.decode(errors="replace")
+        end = _MAX_OUTPUT - len(unfinished(content[:_MAX_OUTPUT]))
+        return f"{content[:end].decode(errors='replace')}\n[More from offset {offset + end}.]"
 
     @server.tool(structured_output=False)
     @_explained
     async def write_file(call: Call, path: str, content: str) -> str:
         """Write a text file, replacing any that is there."""
         async with sandbox(call) as box:
-            await box.files.write(path, content)
+            await box.files.write(files.expanded(path), content)
         return "Written."
 
     @server.tool(structured_output=False, annotations=types.ToolAnnotations(read_only_hint=True))
@@ -180,13 +235,13 @@ def make_server(
     async def list_files(call: Call, path: str = ".") -> str:
         """List a directory."""
         async with sandbox(call) as box:
-            files = await box.files.list(path, limit=_MAX_LISTED + 1)
+            found = await box.files.list(files.expanded(path), limit=_MAX_LISTED + 1)
         lines = [
             f"{file.name}/" if file.kind == "directory" else f"{file.name} {file.size}"
-            for file in files[:_MAX_LISTED]
+            for file in found[:_MAX_LISTED]
         ]
-        whole = len(files) <= _MAX_LISTED
-        end = f"[{len(files)} in all.]" if whole else "[There are more. Use a command.]"
+        whole = len(found) <= _MAX_LISTED
+        end = f"[{len(found)} in all.]" if whole else "[There are more. Use a command.]"
         return "\n".join([*lines, end])
 
     return server

@@ -69,6 +69,7 @@ class Exec(Request):
     env: dict[Variable, Text] = Field(default_factory=dict)
     cwd: Text = Field(default="", max_length=4096)
     user: User = "user"
+    login: bool = Field(default=False, description="Bash reads ~/.profile and ~/.bashrc first.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -76,6 +77,8 @@ class Exec(Request):
             raise ValueError("give one of stdin, stdin_base64 and stdin_sent")
         if isinstance(self.command, list) and not self.command[0]:
             raise ValueError("the program's name is empty")
+        if isinstance(self.command, list) and self.login:
+            raise ValueError("login needs a string for bash, not a list")
         return self
 
     def input(self) -> bytes:

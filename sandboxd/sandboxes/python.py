@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from ..records import CommandInfo, Output, PythonError, PythonResult
-from .call import parse
+from .call import Call, parse
 from .commands import Lossless, Request, Text, collect
 from .sandbox import Sandbox
 
@@ -28,7 +28,16 @@ async def start(sandbox: Sandbox, cell: StartCell) -> CommandInfo:
 
 async def run(sandbox: Sandbox, cell: Cell) -> PythonResult:
     async with sandbox.use() as link, link.call("run_cell", None, **cell.arguments()) as call:
-        result, shown = await collect(call)
+        return await _collect(call)
+
+
+async def result(sandbox: Sandbox, id: str) -> PythonResult:
+    async with sandbox.use() as link, link.call("result", id=id) as call:
+        return await _collect(call)
+
+
+async def _collect(call: Call) -> PythonResult:
+    result, shown = await collect(call)
     display = parse(_Display, shown or b"{}")
     error = display.error
     if result.timed_out:

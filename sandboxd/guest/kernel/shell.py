@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 import signal
+import sys
 import traceback
+import webbrowser
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -17,7 +20,6 @@ from traitlets.config import Config
 
 from .. import MAX_DISPLAY
 
-_KINDS = ("text/plain", "text/html", "text/markdown", "image/png", "image/jpeg", "image/svg+xml")
 _MAX_OUTPUTS = 100
 _MAX_ERROR_TEXT = 20_000
 
@@ -33,11 +35,12 @@ class _Collector:
 
     def add(self, bundle: dict[str, Any], is_result: bool) -> None:
         data = {}
-        for kind in _KINDS:
-            value = bundle.get(kind)
-            value = base64.b64encode(value).decode() if isinstance(value, bytes) else value
-            if isinstance(value, str):
-                data[kind] = _encodable(_ends(value, 1 << 20) if kind == "text/plain" else value)
+        for kind, value in bundle.items():
+            if isinstance(value, bytes):
+                value = base64.b64encode(value).decode()
+            elif not isinstance(value, str):  # Such as a plotly figure.
+                value = json.dumps(value, default=str, skipkeys=True)
+            data[str(kind)] = _encodable(_ends(value, 1 << 20) if kind == "text/plain" else value)
         size = sum(len(v) if v.isascii() else 6 * len(v) for v in data.values())
         if size > self._room or (len(self.outputs) >= _MAX_OUTPUTS and not is_result):
             self.dropped += 1
@@ -78,6 +81,14 @@ class _Publisher(DisplayPublisher):
         pass
 
 
+class _NoBrowser(webbrowser.BaseBrowser):
+    """Without this, a library that shows its chart in a browser would fail in silence."""
+
+    def open(self, url: str, new: int = 0, autoraise: bool = True) -> bool:
+        print(f"[The sandbox has no browser in which to open {url[:200]}]", file=sys.stderr)
+        return False
+
+
 def _describe(error: BaseException) -> dict[str, str]:
     report = traceback.TracebackException.from_exception(error)
     ours = os.path.dirname(IPython.__file__)
@@ -94,6 +105,7 @@ class Shell(InteractiveShell):
     @classmethod
     def make(cls) -> Shell:
         os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+        webbrowser.register("none", _NoBrowser, _NoBrowser(), preferred=True)
         os.makedirs(directory := "/tmp/.ipython", exist_ok=True)  # Not among the working files.
         return cls.instance(
             config=Config({"HistoryManager": {"enabled": False}}),

@@ -1,23 +1,33 @@
-"""Images for the model. One that a provider refuses would spoil every later request."""
+"""Images for a model, in a form and a size that every provider takes."""
 
 import base64
 import io
+import re
 
 from PIL import Image, ImageOps
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_FILE = 30 << 20
-MAX_PER_RESULT = 10
-TOO_MANY = f"[Only the first {MAX_PER_RESULT} images are shown.]"
-_LONGEST_SIDE, MAX_PIXELS, _LARGEST_PNG = 1568, 64_000_000, 1 << 20
+MAX_PIXELS = 64_000_000
+_LONGEST_SIDE = 1568
+_LARGEST = 550_000  # So that the twenty which a message may have fit in one request.
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+
+Prepared = dict[str, str]
+"""An image's media `type`, and its content in `base64`."""
 
 
-def is_image(name: str) -> bool:
+def is_image_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def prepare(content: bytes) -> dict[str, str] | None:
-    """Written anew at a size that providers take. None if it is no image. This blocks."""
+def is_image(content: bytes) -> bool:
+    """By its first bytes, as a name can be wrong."""
+    return bool(_SIGNATURE.match(content))
+
+
+def prepare(content: bytes) -> Prepared | None:
+    """The image written anew. None if it is broken or has too many pixels. This blocks."""
     try:
         with Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "GIF", "WEBP"]) as original:
             if original.width * original.height > MAX_PIXELS:
@@ -32,8 +42,8 @@ def prepare(content: bytes) -> dict[str, str] | None:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    for kind in ("png", "jpeg"):
-        flat.save(saved := io.BytesIO(), kind)
-        if saved.tell() <= _LARGEST_PNG:
+    for kind, options in (("png", {}), ("jpeg", {"quality": 80}), ("jpeg", {"quality": 40})):
+        flat.save(saved := io.BytesIO(), kind, **options)
+        if saved.tell() <= _LARGEST:
             break
     return {"type": f"image/{kind}", "base64": base64.b64encode(saved.getvalue()).decode()}

@@ -1,0 +1,89 @@
+"""Tools' JSON schemas, rewritten so that every provider takes them and small models follow them."""
+
+import json
+from typing import Any
+
+Schema = dict[str, Any]
+
+_COMBINERS = ("allOf", "anyOf", "oneOf")
+# llama.cpp makes a grammar of a schema, and refuses the request over many values of these.
+_SAID_IN_WORDS = ("pattern", "minLength", "maxLength", "minItems", "maxItems")
+_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
+_INNER_SCHEMAS = ("items", "prefixItems", "additionalProperties", *_COMBINERS)
+
+
+def bare(schema: Schema, root: Schema | None = None) -> Schema:
+    """For our own tools: names, types and descriptions. The rest is checked when it is called."""
+    root = root or schema
+    schema = _resolved(schema, root)
+    if "anyOf" in schema:  # Ours say only that a value may also be null.
+        schema = schema | _resolved(schema["anyOf"][0], root)
+    result: Schema = {key: schema[key] for key in ("type", "enum", "description") if key in schema}
+    if "properties" in schema:
+        result["properties"] = {k: bare(v, root) for k, v in schema["properties"].items()}
+        result["required"] = schema.get("required", [])
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            result[key] = bare(schema[key], root)
+    return result
+
+
+def portable(schema: Schema) -> Schema:
+    """For a connection's tool, whose server checks the arguments against the original."""
+    return dict(_loosened(_as_one_object(schema, schema, depth=0)))
+
+
+def _resolved(schema: Schema, root: Schema) -> Schema:
+    """A schema, with what its `$ref` points to in this document in place of that."""
+    if not str(schema.get("$ref")).startswith("#/"):
+        return schema
+    target: Any = root
+    for name in schema["$ref"].split("/")[1:]:
+        target = target.get(name) if isinstance(target, dict) else None
+    rest = {key: value for key, value in schema.items() if key != "$ref"}
+    return target | rest if isinstance(target, dict) else rest
+
+
+def _as_one_object(schema: Schema, root: Schema, depth: int) -> Schema:
+    """Anthropic and OpenAI want an object at the root, and no choice between schemas there."""
+    schema = _resolved(schema, root)
+    result = {k: v for k, v in schema.items() if k not in (*_COMBINERS, "enum", "not", "$schema")}
+    versions = {name: [each] for name, each in (schema.get("properties") or {}).items()}
+    required = list(schema.get("required") or [])
+    for combiner in _COMBINERS if depth < 4 else ():  # References may go round in a circle.
+        given = [each for each in schema.get(combiner) or [] if isinstance(each, dict)]
+        options = [_as_one_object(each, root, depth + 1) for each in given]
+        for option in options:
+            for name, each in option["properties"].items():
+                if each not in versions.setdefault(name, []):
+                    versions[name].append(each)
+        needs = [option["required"] for option in options]
+        if combiner == "allOf":
+            required += [name for names in needs for name in names]
+        elif needs:
+            required += [name for name in needs[0] if all(name in names for names in needs)]
+            choices = "; or ".join(" and ".join(names) or "none of these" for names in needs)
+            result["description"] = f"{result.get('description', '')} Give {choices}.".strip()
+    properties = {k: v[0] if len(v) == 1 else {"anyOf": v} for k, v in versions.items()}
+    return result | {
+        "type": "object",
+        "properties": properties,
+        "required": [*dict.fromkeys(required)],
+    }
+
+
+def _loosened(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_loosened(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = {key: value for key, value in schema.items() if key not in _SAID_IN_WORDS}
+    if rules := [f"{key} {json.dumps(schema[key])}" for key in _SAID_IN_WORDS if key in schema]:
+        result["description"] = f"{schema.get('description', '')} ({', '.join(rules)})".strip()
+    if result.get("type") == "array":  # OpenAI refuses an array without it.
+        result.setdefault("items", {})
+    for key in result.keys() & _INNER_SCHEMAS:
+        result[key] = _loosened(result[key])
+    for key in result.keys() & _NAMED_SCHEMAS:
+        result[key] = {name: _loosened(each) for name, each in result[key].items()}
+    return result

@@ -1,0 +1,133 @@
+"""Runs a model's commands and cells. One that takes long gives the model its turn back."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any
+
+from ..client import AsyncSandbox
+from ..client.commands import AsyncCommand
+from ..errors import NotFound
+from ..records import CommandInfo, Result
+from ..tasks import first_of
+from .report import Report, drawn, report_of
+
+COMMAND_HELP = (
+    "Run a bash command and get its output. Each starts in /home/user in a new shell, so `cd` and"
+    " `export` do not last."
+)
+_NOT_KEPT = (
+    "[The next command starts in /home/user in a new shell. Repeat `cd`, `export` or `source` in"
+    " that command, or add them to ~/.bashrc.]"
+)
+_ENDS_BY_CHANGING_THE_SHELL = re.compile(r"(^|[;&\n])\s*(cd|export|source|\.) [^;&|\n]*$")
+_STILL_RUNNING = (
+    "[It is still running after {seconds:.0f} s, with the id {id}. You can leave it running, or"
+    " call wait_for_command or stop_command.]"
+)
+_STOP_SECONDS = 3
+_MAX_REMEMBERED = 1000
+
+Patience = Callable[[], Coroutine[Any, Any, object]]
+"""Returns when the model should stop waiting."""
+
+
+class Commands:
+    """Remembers how much of each running command's output the model has read.
+
+    After a restart that is forgotten, and the model gets the output from its start.
+    """
+
+    def __init__(self) -> None:
+        self._read: dict[tuple[str, str], tuple[int, int]] = {}
+
+    def offsets(self, box: AsyncSandbox, id: str) -> tuple[int, int]:
+        """Where the unread part of its stdout and its stderr begins."""
+        return self._read.get((box.thread, id), (0, 0))
+
+    async def run(
+        self, box: AsyncSandbox, id: str, command: str, timeout: float | None, patience: Patience
+    ) -> Report:
+        """Run a bash command or, if it has been started under this id, attach to it."""
+        work = box.exec(command, id=id, timeout=timeout, login=True)
+        report = await self._attend(box, id, work, patience)
+        if not report.error and _ENDS_BY_CHANGING_THE_SHELL.search(command.rstrip()[-500:]):
+            report.text += f"\n{_NOT_KEPT}"
+        return report
+
+    async def run_cell(
+        self, box: AsyncSandbox, id: str, code: str, timeout: float | None, patience: Patience
+    ) -> Report:
+        report = await self._attend(box, id, box.run_python(code, id=id, timeout=timeout), patience)
+        if report.running:
+            report.text += "\n[Python runs one cell at a time, so a new one would have to wait.]"
+        return report
+
+    async def _attend(
+        self, box: AsyncSandbox, id: str, call: Awaitable[Result], patience: Patience
+    ) -> Report:
+        work, waiting = asyncio.ensure_future(call), asyncio.ensure_future(patience())
+        try:
+            await asyncio.wait([work, waiting], return_when=asyncio.FIRST_COMPLETED)
+            while not work.done():
+                waiting.result()
+                with suppress(NotFound):  # The sandbox may still be starting.
+                    return await self._look(box, id)
+                await asyncio.wait([work], timeout=0.1)
+            return await report_of(work.result())
+        finally:
+            work.cancel()  # The command itself goes on.
+            waiting.cancel()
+
+    async def wait(self, box: AsyncSandbox, id: str, patience: Patience) -> Report:
+        """Report what a command has printed since the model last heard of it."""
+        await first_of(box.command(id).wait(), patience())
+        return await self._look(box, id)
+
+    async def stop(self, box: AsyncSandbox, id: str) -> Report:
+        """End a command and all that it started. Gently first, which keeps Python's variables."""
+        command = box.command(id)
+        await command.signal("INT")
+        await first_of(command.wait(), seconds=_STOP_SECONDS)
+        await command.kill()
+        await command.wait()
+        return await self._look(box, id)
+
+    async def _look(self, box: AsyncSandbox, id: str) -> Report:
+        command, offsets = box.command(id), self.offsets(box, id)
+        info = await command.info()
+        stdout, stderr = await _output_between(command, offsets, info)
+        self._read.pop((box.thread, id), None)
+        if not info.running:
+            return await report_of(
+                replace(await command.wait_for_cell(), stdout=stdout, stderr=stderr)
+            )
+        self._read[box.thread, id] = info.stdout_size, info.stderr_size
+        if len(self._read) > _MAX_REMEMBERED:
+            del self._read[next(iter(self._read))]
+        running = _STILL_RUNNING.format(seconds=info.duration, id=id)
+        text = info.report_lines(await drawn(stdout), await drawn(stderr), running)
+        return Report(text, running=True, network=info.network)
+
+
+async def _output_between(
+    command: AsyncCommand, offsets: tuple[int, int], info: CommandInfo
+) -> tuple[str, str]:
+    """Its stdout and its stderr, from these offsets to the sizes that `info` gives."""
+    places = {"stdout": offsets[0], "stderr": offsets[1]}
+    ends = {"stdout": info.stdout_size, "stderr": info.stderr_size}
+    data = {"stdout": bytearray(), "stderr": bytearray()}
+    if places != ends:
+        async with aclosing(command.output(*offsets)) as chunks:
+            async for chunk in chunks:
+                name = chunk.stream
+                if places[name] < ends[name]:
+                    if chunk.skipped:
+                        data[name] += b"\n[... %d bytes cut ...]\n" % chunk.skipped
+                    data[name] += chunk.data[: max(0, ends[name] - chunk.offset)]
+                    places[name] = min(ends[name], chunk.offset + len(chunk.data))
+                if places == ends:
+                    break
+    return data["stdout"].decode(errors="replace"), data["stderr"].decode(errors="replace")

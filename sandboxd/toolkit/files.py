@@ -1,0 +1,107 @@
+"""Reads a working file for a model: as text, as an image, or by saying what else it is."""
+
+import asyncio
+import codecs
+import json
+import posixpath
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from ..client import AsyncSandbox
+from ..errors import Invalid
+from ..guest import HOME
+from . import images
+
+MAX_TEXT = 8 << 20
+_MAX_LISTED, _MAX_NAMED = 1000, 100
+
+
+@dataclass(frozen=True)
+class Text:
+    path: str
+    text: str
+    encoding: str
+    whole: bool
+    """False if the file goes on past `MAX_TEXT` bytes."""
+    big_endian: bool
+
+    def encode(self, text: str) -> bytes:
+        """Another text, in the form that this file has."""
+        if self.big_endian:  # Python writes the byte order of this machine, unless told.
+            return f"\ufeff{text}".encode(f"{self.encoding}-be")
+        return text.encode(self.encoding)
+
+
+async def read(box: AsyncSandbox, path: str) -> Text | images.Prepared:
+    """The content decides what a file is, not its name."""
+    path, content = await head(box, path, MAX_TEXT + 1)
+    if images.is_image(content):
+        if len(content) > MAX_TEXT:
+            content = await whole(box, path, images.MAX_FILE)
+        if image := await asyncio.to_thread(images.prepare, content):
+            return image
+        raise Invalid(f"{path} is a broken image, or has over {images.MAX_PIXELS:,} pixels.")
+    encoding, is_whole = json.detect_encoding(content), len(content) <= MAX_TEXT
+    with suppress(UnicodeError):
+        text = codecs.getincrementaldecoder(encoding)().decode(content, final=is_whole)
+        if "\0" not in text and not text.startswith("%PDF-"):
+            big_endian = content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+            return Text(path, text, encoding, is_whole, big_endian)
+    found = await box.exec(["file", "--brief", "--dereference", "--", path], timeout=10)
+    kind = "" if found.exit_code else f" It is: {found.stdout.strip()[:200]}."
+    raise Invalid(f"{path} is not Unicode text.{kind} Read it with Python, or convert it first.")
+
+
+async def whole(box: AsyncSandbox, path: str, most: int) -> bytes:
+    path, content = await head(box, path, most + 1)
+    if len(content) > most:
+        raise too_large(path, most)
+    return content
+
+
+def too_large(path: str, most: int) -> Invalid:
+    return Invalid(f"{path} is larger than {most:,} bytes. Use a command on it.")
+
+
+async def head(box: AsyncSandbox, path: str, length: int) -> tuple[str, bytes]:
+    """A file's exact path, and its first bytes. An error says what the model may have meant."""
+    path = expanded(path)
+    try:
+        return path, await box.files.read(path, length=length)
+    except IsADirectoryError:
+        names = await _names(box, path)
+        more = " and more" if len(names) > _MAX_NAMED else ""
+        listing = ", ".join(names[:_MAX_NAMED]) or "nothing"
+        raise Invalid(f"{path} is a directory. It holds {listing}{more}.") from None
+    except FileNotFoundError:
+        pass
+    folder, name = posixpath.split(path)
+    # Nobody can see, or type, the odd space that macOS puts in a screenshot's name.
+    alike = [other for other in await _names(box, folder) if _as_seen(other) == _as_seen(name)]
+    if len(alike) == 1:
+        path = posixpath.join(folder, alike[0])
+        return path, await box.files.read(path, length=length)
+    advice = ""
+    for place in dict.fromkeys([folder, HOME, f"{HOME}/sources"]):
+        if close := get_close_matches(name, await _names(box, place), n=1, cutoff=0.8):
+            advice = f" Did you mean {posixpath.join(place, close[0])}?"
+            break
+    raise FileNotFoundError(f"No such file: {path}.{advice}")
+
+
+def expanded(path: str) -> str:
+    """Models write `~` as a shell takes it."""
+    return HOME + path[1:] if path == "~" or path.startswith("~/") else path
+
+
+def _as_seen(name: str) -> str:
+    return unicodedata.normalize("NFKC", name)
+
+
+async def _names(box: AsyncSandbox, folder: str) -> list[str]:
+    try:
+        return [file.name for file in await box.files.list(folder or ".", limit=_MAX_LISTED)]
+    except OSError:
+        return []
