@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONSOLE := agent/console
 
-.PHONY: setup console run test test-long lint bench bench-interfaces bench-load compiled
+.PHONY: setup console run test test-long lint bench bench-interfaces bench-load eval compiled
 
 setup: .venv/installed
 	@$(BIN)/sandboxd setup
@@ -35,6 +35,9 @@ bench: compiled .venv-peers/installed
 bench-interfaces bench-load: bench-%: compiled
 	$(BIN)/python -m benchmarks.$*
 
+eval: setup .eval/venv/installed
+	$(BIN)/python -m benchmarks.eval $(AGENTS)
+
 # As in an installed copy, also where Python is told to write no bytecode.
 compiled: setup
 	@$(BIN)/python -m compileall -q -x console agent sandboxd
@@ -50,6 +53,11 @@ compiled: setup
 .venv-peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --requirement $<
+	@touch $@
+
+.eval/venv/installed: benchmarks/eval/requirements.txt
+	$(PYTHON) -m venv .eval/venv
+	.eval/venv/bin/pip install --quiet --requirement $<
 	@touch $@
 
 $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json

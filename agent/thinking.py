@@ -119,7 +119,8 @@ class Thinker:
                     async with thread.lock:
                         await thread.commit(("tool_left_out", {"name": name, "text": str(error)}))
                 elif count := sum(len(turn.images) for turn in sent):
-                    keep, note = (unseen, _OLD_IMAGES) if 0 < unseen < count else (0, _NO_IMAGES)
+                    keep = unseen if 0 < unseen < count else count // 2
+                    note = _OLD_IMAGES if keep else _NO_IMAGES
                     sent = with_latest_images(turns, keep, note)
                     notes = [("images_left_out", {"keep": keep, "text": note})]
                 else:

@@ -42,7 +42,7 @@ def serve(report):
 
 def own_times(daemon, report):
     """The medians around steps 10 and 1,000."""
-    thread = daemon.client.create_thread()
+    thread = daemon.client.create_thread(max_steps=2 * STEPS)
     thread.send("Go.")
     assert "last step" in thread.wait().reason
     thread.delete()

@@ -10,7 +10,8 @@ from sandboxd import errors
 
 from .harness.daemon import Daemon
 from .harness.origin import Echo, Web, serving
-from .harness.provider import Provider, Script, with_model
+from .harness.provider import Provider, Script, call, with_model
+from .harness.watching import finish, texts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -126,6 +127,18 @@ def thread(agent, model):
     with suppress(errors.NotFound):
         made.stop()
         made.delete()
+
+
+@pytest.fixture
+def use(thread, model):
+    """Has the model call a tool, and gives the result's text."""
+
+    def use(tool, **arguments):
+        model.will(call(tool, **arguments))
+        finish(thread)
+        return texts(thread, "result")[-1]
+
+    return use
 
 
 @pytest.fixture

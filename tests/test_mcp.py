@@ -1,9 +1,12 @@
+import io
+from base64 import b64decode
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import httpx2
 import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
+from PIL import Image
 
 from .harness.daemon import SANDBOXD
 
@@ -27,7 +30,10 @@ async def connected(daemon, thread, transport, token=None, **options):
 async def test_commands_python_and_files(daemon, box, transport):
     async with connected(daemon, box.thread, transport) as client:
         names = {tool.name for tool in (await client.list_tools()).tools}
-        assert names == {"run_command", "run_python", "read_file", "write_file", "list_files"}
+        assert names == {
+            *("run_command", "run_python", "wait_for_command", "stop_command"),
+            *("read_file", "write_file", "list_files"),
+        }
         await client.call_tool("write_file", {"path": "a", "content": "é"})
         failed = await client.call_tool(
             "run_command", {"command": "cat a; curl -so b a.test; exit 3"}
@@ -41,6 +47,46 @@ async def test_commands_python_and_files(daemon, box, transport):
         assert (
             "No such file" in (await client.call_tool("read_file", {"path": "c"})).content[0].text
         )
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_a_long_command_returns_early_and_runs_on(daemon, box, transport):
+    async with connected(daemon, box.thread, transport) as client:
+
+        async def use(tool, **arguments):
+            return (await client.call_tool(tool, arguments)).content[0].text
+
+        box.exec("mkfifo go")
+        for tool, given in {"run_command": "command", "run_python": "code"}.items():
+            line = "!" * (given == "code") + "cat go; echo next; cat go"
+            text = await use(tool, **{given: line}, wait_seconds=0)
+            id = text.partition("with the id ")[2].partition(".")[0]
+            box.exec("echo fed >go")
+            assert "fed\nnext\n[It is still" in await use("wait_for_command", id=id, wait_seconds=1)
+            assert (
+                "next" not in await use("stop_command", id=id)
+                and not box.command(id).info().running
+            )
+
+
+async def test_a_files_content_decides_how_it_is_read(daemon, box):
+    Image.new("RGB", (9, 9)).save(photo := io.BytesIO(), "jpeg")
+    contents = {"photo.png": photo.getvalue(), "text.png": b"text", "wide": "é".encode("utf-16")}
+    contents |= {"long": "é".encode() * 5_000_000, "packed": b"\x1f\x8b\x08" + bytes(20)}
+    async with connected(daemon, box.thread, "stdio") as client:
+        found = {}
+        for path, content in contents.items():
+            box.files.write(path, content)
+            found[path] = (await client.call_tool("read_file", {"path": path})).content[0]
+    assert (
+        Image.open(io.BytesIO(b64decode(found["photo.png"].data))).get_format_mimetype()
+        == found["photo.png"].mime_type
+    )
+    assert (found["text.png"].text, found["wide"].text) == ("text", "é")
+    assert (
+        found["long"].text.endswith("é\n[More from offset 30000.]")
+        and "gzip" in found["packed"].text
+    )
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -200,3 +200,23 @@ def test_the_most_specific_timeout_wins_and_waiting_does_not_count(start_daemon,
     ended = thread.wait()
     assert ended.status == "timed_out" and "10 minutes" in ended.reason
     assert texts(thread, "result")[-1].startswith("begun")
+
+
+def test_limits_on_steps_and_cost(agent, thread, model):
+    def reason(**limits):
+        thread.send("Go.", **limits)
+        ended = thread.wait()
+        assert ended.status == "stopped"
+        return ended.steps, ended.reason
+
+    assert (finish(thread).max_steps, finish(thread).max_cost) == (500, None)
+    model.otherwise = lambda _: Step(calls=run("true").calls, tokens=10_000)  # 2.5 cents.
+    thread.update(max_steps=5)
+    assert reason() == (5, "It reached its limit of 5 steps (max_steps).")
+    assert reason(max_steps=2)[0] == 2 and len(texts(thread, "result")) == 7
+    assert reason(max_cost=0.06) == (3, "It reached its limit on cost, $0.06 (max_cost).")
+    agent.client.team.save("agents", "thrifty", {"max_steps": 1, "max_cost": 2})
+    (other := agent.client.create_thread(agent="thrifty")).send("Go.")
+    assert (other.wait().steps, other.wait().max_cost) == (1, 2)
+    with pytest.raises(errors.Invalid, match="max_cost"):
+        thread.update(max_cost=0)

@@ -45,6 +45,32 @@ def test_a_run_finds_the_present_sources_whatever_became_of_the_sandbox(agent, t
         assert box.exec("ls sources; cat sources/a").stdout == "a\nnew"
 
 
+def test_names_as_people_have_them(thread, use):
+    for name in (
+        "Screenshot at 9.41\u202fAM.txt",
+        "a\u00a0b",
+        "\u0645\u06cc\u200c\u0631\u0648\u0645",
+    ):
+        assert thread.add_source(name, b"seen").name == name
+    assert use("read_file", path="sources/Screenshot at 9.41 AM.txt") == "seen"
+    with pytest.raises(errors.Invalid, match=r"control character U\+202E"):
+        thread.add_source("a\u202etxt.exe", b"")
+
+
+def test_attaching_a_file_again_restores_its_copy_and_nothing_else_does(agent, thread):
+    box = agent.client.sandbox(thread.id)
+    thread.add_source("a", b"original")
+    for upset in ("echo edited >sources/a", "rm sources/a"):
+        box.exec(upset)
+        thread.add_source("a", b"original")
+        assert box.files.read("sources/a") == b"original"
+        box.exec(upset)
+        finish(thread), finish(thread, "Look at @a.")
+        assert "original" not in box.exec("cat sources/a").stdout
+        thread.send("Again.", attachments=["a"])
+        assert thread.wait() and box.files.read("sources/a") == b"original"
+
+
 def test_an_image_may_steer_and_a_document_waits(thread, model):
     busy(thread, model)
     thread.add_source("a.png", picture())

@@ -91,10 +91,13 @@ def test_compaction_keeps_the_run_the_transcript_and_the_document(start_daemon, 
     daemon = start_daemon(**with_model(provider, context_window=8000))
     thread = daemon.client.create_thread(compact_at=0.5)
     thread.write_document("Revenue is 1,234.56.")
-    model.will(*[run("seq 1000")] * 8)
+    model.will(*[run("seq 1000")] * 16)
     finish(thread, "Count.")
-    assert texts(thread, "compacted") and len(texts(thread, "result")) == 8
-    assert "Notes." in model.heard and "1,234.56" in model.heard and "Count." not in model.heard
+    assert texts(thread, "compacted") and len(texts(thread, "result")) == 16
+    assert (
+        "Notes." in model.heard and "1,234.56" in model.heard and model.heard.count("Count.") == 1
+    )
+    assert 0 < model.heard.count("The whole is in") < 16
     assert max(len(str(request)) for request in model.requests) < 4 * 8000
     before = thread.context()
     daemon.restart()

@@ -160,6 +160,10 @@ class _Chat:
             lines = [line for line in lines if not self._streamed or line.startswith("[")]
             lines += [f"[{len(data['images'])} images]"] * bool(data["images"])
             print("".join(f"  {plain(line[:200])}\n" for line in lines), end="")
+        elif event.type == "images_left_out":
+            tell(f"For the model: {data['text']}")
+        elif event.type == "tool_left_out":
+            tell(f"This run goes on without {data['name']}. {data['text']}")
         elif event.type == "output":
             tell(f"In the Library: {data['name']} (sandboxd library get {data['id']} FILE).")
         elif event.type == "run" and data["status"] in ("timed_out", "failed", "stopped"):

@@ -47,7 +47,7 @@ def _model(name: str) -> Model:
         raise Invalid(f"The model {name!r} cannot be used: {error}") from None
     if not any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__):
         return model
-    # Or a stream that was cut off would pass for a whole one.
+    # Or the library would make up a finish reason for a stream that broke off.
     options: dict[str, Any] = {"profile": {"openai_chat_streaming_requires_finish_reason": True}}
     return type(model)(model.model_name, provider=model.provider, **options)  # type: ignore[arg-type,call-arg]
 
@@ -135,10 +135,10 @@ class Provider:
                     case m.PartDeltaEvent(delta=m.TextPartDelta(content_delta=text)):
                         on_text(text)
             response = stream.get()
-        ended_well = response.state == "complete" and response.finish_reason != "error"
-        if not ended_well and response.finish_reason not in ("length", "content_filter"):
-            why = (response.provider_details or {}).get("finish_reason", "no reason given")
-            raise Unavailable(f"The provider's stream ended early ({why}).")
+        # The response's `state` will not do: Bedrock's is complete even if the stream broke off.
+        ending = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+        if ending in (None, "error", "OTHER"):
+            raise Unavailable(f"The provider's stream ended early ({ending or 'no reason given'}).")
         return messages.reply_of(response)
 
 

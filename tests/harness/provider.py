@@ -1,4 +1,4 @@
-"""A scripted model on loopback. It speaks OpenAI's two wire formats and Anthropic's."""
+"""A scripted model on loopback. It speaks each provider's wire format, and is as strict."""
 
 import json
 import threading
@@ -6,13 +6,26 @@ from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 
+from . import formats
+from .strictness import check, history_of, tools_of
+
 MODELS = ["openai-chat:gpt-4o", "openai:gpt-4o", "anthropic:claude-haiku-4-5"]
+_ROUTES = {
+    "/chat/completions": formats.chat,
+    "/responses": formats.responses,
+    "/messages": formats.anthropic,
+    ":streamGenerateContent": formats.gemini,
+    "/converse-stream": formats.bedrock,
+}
 
 
 def with_model(server, **settings):
     url = f"http://127.0.0.1:{server.port}"
-    env = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
-    env |= dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY"], "provider-secret")
+    env = dict.fromkeys(["OPENAI_BASE_URL", "OLLAMA_BASE_URL"], f"{url}/v1")
+    env |= dict.fromkeys(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "AWS_ENDPOINT_URL"], url)
+    keys = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "MISTRAL_API_KEY"]
+    env |= dict.fromkeys([*keys, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "provider-secret")
+    env |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
     return {"env": env, "model": MODELS[0], "models": ",".join(MODELS), **settings}
 
 
@@ -23,6 +36,14 @@ class Step:
     status: int = 200
     fault: str = ""
     """Midway, the stream is `cut`, has an `error`, or must `hang` until `release` is set."""
+    ending: str = ""
+    """The reply is `cut` at the limit on output, or is a `refusal`."""
+    thinks: bool = False
+    signature: str = "signed"
+    details: dict = field(default_factory=dict)
+    """More members for Anthropic's message."""
+    tokens: int | None = None
+    """The request's size, as the server reports it."""
 
 
 def call(name, /, **arguments):
@@ -39,6 +60,11 @@ class Script:
         self.release, self.window = threading.Event(), 10**9
         self.otherwise = lambda _: Step("Done.")
         self.title = Step('{"title": "A fuller title", "summary": "In short.", "tags": ["demo"]}')
+        self.summary = lambda _: Step("Notes.")
+        self.objection, self.objections = lambda _: None, 0
+        """For one server's own rules: takes a request, and gives an error's step or None."""
+        self.pages = {}
+        """What a self-hosted server tells of itself, by path."""
 
     def will(self, *steps):
         self.steps += [Step(step) if isinstance(step, str) else step for step in steps]
@@ -46,148 +72,70 @@ class Script:
     @property
     def heard(self):
         """The latest request's history, as text."""
-        return json.dumps(_history(self.requests[-1]), ensure_ascii=False)
+        return json.dumps(history_of(self.requests[-1]), ensure_ascii=False)
+
+    @property
+    def offered(self):
+        """The latest request's tools: their schemas by name."""
+        return tools_of(self.requests[-1])
 
     def answer(self, request):
         if len(json.dumps(request)) > 4 * self.window:
             return Step("prompt is too long: maximum context length exceeded", status=400)
-        if request.get("tools"):
+        if objection := self.objection(request):
+            self.objections += 1
+            return objection
+        if tools_of(request):
             self.requests.append(request)
             return self.steps.popleft() if self.steps else self.otherwise(request)
         self.asides.append(request)
-        return self.title if "JSON alone" in json.dumps(request) else Step("Notes.")
-
-
-def _history(request):
-    return request.get("messages") or request["input"]
-
-
-def _pieces(message):
-    """As ("call", id), ("result", id) and (role, None), whatever the format."""
-    if kind := {"function_call": "call", "function_call_output": "result"}.get(message.get("type")):
-        return [(kind, message["call_id"])]
-    if message["role"] == "tool":
-        return [("result", message["tool_call_id"])]
-    blocks = message.get("content") or []
-    blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
-    pieces = [("call", each["id"]) for each in message.get("tool_calls", [])]
-    for block in blocks:
-        assert block.get("text", "x").strip(), "empty text"
-        kind = {"tool_use": "call", "tool_result": "result"}.get(block["type"], message["role"])
-        pieces.append((kind, block.get("id") or block.get("tool_use_id")))
-    assert pieces, "an empty message"
-    return pieces
-
-
-def _check(request):
-    unanswered, last = set(), None
-    for kind, id in (piece for message in _history(request) for piece in _pieces(message)):
-        if kind == "call":
-            assert not unanswered or last != "result", "a call without a result"
-            unanswered.add(id)
-        elif kind == "result":
-            assert id in unanswered, "a result without a call"
-            unanswered.remove(id)
-        else:
-            assert not unanswered or kind == "assistant", "a call without a result"
-        last = kind
-    assert not unanswered and last in ("user", "result"), "it does not end with the user"
-
-
-def _halves(text):
-    return [text[: len(text) // 2], text[len(text) // 2 :]] if text else []
-
-
-def _chat(step, calls, tokens):
-    def chunk(delta, finish=None, **more):
-        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
-        head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "gpt-4o"}
-        return head | {"choices": choices, **more}
-
-    yield from (chunk({"content": piece}) for piece in _halves(step.text))
-    for index, (id, name, arguments) in enumerate(calls):
-        function = {"name": name, "arguments": arguments}
-        yield chunk(
-            {"tool_calls": [{"index": index, "id": id, "type": "function", "function": function}]}
-        )
-    yield None
-    usage = {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10}
-    yield chunk({}, "tool_calls" if calls else "stop", usage=usage)
-
-
-def _responses(step, calls, tokens):
-    response = {
-        "id": "resp",
-        "object": "response",
-        "created_at": 1,
-        "model": "gpt-4o",
-        "output": [],
-    }
-    yield {"type": "response.created", "response": response | {"status": "in_progress"}}
-    for piece in _halves(step.text):
-        place = {"item_id": "msg", "output_index": 0, "content_index": 0, "logprobs": []}
-        yield {"type": "response.output_text.delta", "delta": piece, **place}
-    for index, (id, name, arguments) in enumerate(calls, 1):
-        item = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name}
-        yield {
-            "type": "response.output_item.added",
-            "output_index": index,
-            "item": item | {"arguments": arguments},
-        }
-    yield None
-    usage = {"input_tokens": tokens, "output_tokens": 10, "total_tokens": tokens + 10}
-    yield {
-        "type": "response.completed",
-        "response": response | {"status": "completed", "usage": usage},
-    }
-
-
-def _messages(step, calls, tokens):
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-haiku-4-5"}
-    usage = {"input_tokens": tokens, "output_tokens": 10}
-    yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
-    blocks = [({"type": "text", "text": ""}, "text_delta", "text", step.text)] * bool(step.text)
-    for id, name, arguments in calls:
-        block = {"type": "tool_use", "id": id, "name": name, "input": {}}
-        blocks.append((block, "input_json_delta", "partial_json", arguments))
-    for index, (block, kind, key, text) in enumerate(blocks):
-        yield {"type": "content_block_start", "index": index, "content_block": block}
-        for piece in _halves(text):
-            yield {
-                "type": "content_block_delta",
-                "index": index,
-                "delta": {"type": kind, key: piece},
-            }
-        yield {"type": "content_block_stop", "index": index}
-    yield None
-    delta = {"stop_reason": "tool_use" if calls else "end_turn"}
-    yield {"type": "message_delta", "delta": delta, "usage": usage}
-    yield {"type": "message_stop"}
+        return self.title if "JSON alone" in json.dumps(request) else self.summary(request)
 
 
 class Provider(BaseHTTPRequestHandler):
+    def do_GET(self):
+        page = self.server.script.pages.get(self.path.partition("?")[0])
+        self.begin(200 if page else 404, "application/json")
+        self.wfile.write(json.dumps(page).encode())
+
     def do_POST(self):
         script, body = self.server.script, self.rfile.read(int(self.headers["Content-Length"]))
+        path = self.path.partition("?")[0]
+        if not (format := next((f for end, f in _ROUTES.items() if path.endswith(end)), None)):
+            return self.do_GET()
         try:
-            _check(request := json.loads(body))
-            step = script.answer(request)
-        except AssertionError as complaint:
-            script.complaints.append((str(complaint), request))
-            step = Step(str(complaint), status=400)
+            request = json.loads(body)
         except ValueError:  # The agent was killed as it sent this.
-            return
-        self.send_response(step.status)
-        self.send_header(
-            "Content-Type", "text/event-stream" if step.status == 200 else "application/json"
-        )
+            return None
+        try:
+            check(request, len(body))
+            step = script.answer(request)
+        except (AssertionError, ValueError) as complaint:
+            script.complaints.append((str(complaint), str(request)[:10_000]))
+            step = Step(str(complaint), status=400)
+        if step.status != 200:
+            return self.fail(step)
+        return self.stream(format, step, step.tokens or min(len(body) // 4, 20_000))
+
+    def begin(self, status, kind):
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
         self.send_header("Retry-After", "0")
         self.end_headers()
-        if step.status != 200:
-            code = "context_length_exceeded" if "too long" in step.text else None
-            kind = "invalid_request_error" if step.status == 400 else "api_error"
-            error = {"type": kind, "message": step.text, "code": code}
-            self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
-            return
+
+    def fail(self, step):
+        self.begin(step.status, "application/json")
+        code = "context_length_exceeded" if "too long" in step.text else None
+        kind = "invalid_request_error" if step.status == 400 else "api_error"
+        error = {"type": kind, "message": step.text, "code": code}
+        self.wfile.write(
+            json.dumps({"type": "error", "error": error, "message": step.text}).encode()
+        )
+
+    def stream(self, format, step, tokens):
+        script = self.server.script
+        encode = formats.as_aws_event if format is formats.bedrock else formats.as_server_sent_event
+        self.begin(200, "text/event-stream")
         calls = [
             (
                 f"call_{len(script.requests)}_{n}",
@@ -196,23 +144,16 @@ class Provider(BaseHTTPRequestHandler):
             )
             for n, (name, given) in enumerate(step.calls)
         ]
-        route = self.path.partition("?")[0].rpartition("/")[2]
-        events = {"completions": _chat, "responses": _responses, "messages": _messages}[route]
-        for event in events(step, calls, min(len(body) // 4, 20_000)):
+        for event in format(step, calls, tokens):
             if event:
-                self.send(event)
+                self.wfile.write(encode(event))
             elif step.fault == "hang":
                 script.release.wait()
             elif step.fault:
                 if step.fault == "error":
-                    self.send(
-                        {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}
-                    )
+                    error = {"type": "overloaded_error", "message": "Busy"}
+                    self.wfile.write(encode({"type": "error", "error": error}))
                 return
-
-    def send(self, event):
-        name = f"event: {event['type']}\n" if "type" in event else ""
-        self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
 
     def log_message(self, *_):
         pass

@@ -15,3 +15,11 @@ def finish(thread, text="Go."):
     run = thread.wait()
     assert run.status == "finished", run
     return run
+
+
+def failure(thread, text="Go."):
+    """The reason for which a new run fails."""
+    thread.send(text)
+    run = thread.wait()
+    assert run.status == "failed", run
+    return run.reason

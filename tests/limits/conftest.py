@@ -7,8 +7,7 @@ import pytest
 
 from ..conftest import POLICY
 from ..harness.daemon import Daemon
-from ..harness.provider import call, with_model
-from ..harness.watching import finish, texts
+from ..harness.provider import with_model
 from . import MIB
 
 
@@ -47,15 +46,3 @@ def daemon(capped):
 def agent(capped):
     """For the `thread` fixture."""
     return capped
-
-
-@pytest.fixture
-def use(thread, model):
-    """Has the model call a tool, and gives the result's text."""
-
-    def use(tool, **arguments):
-        model.will(call(tool, **arguments))
-        finish(thread)
-        return texts(thread, "result")[-1]
-
-    return use

@@ -8,7 +8,7 @@ from PIL import Image
 from sandboxd import errors
 
 from ..harness import until
-from ..harness.provider import Step, call
+from ..harness.provider import MODELS, Step, call
 from ..harness.watching import finish, texts
 from . import MIB
 
@@ -21,6 +21,7 @@ def box(capped, thread):
 
 
 def test_a_message_its_quote_and_the_context_document(thread, model):
+    thread.update(model=MODELS[2])  # Its window has room for all of them.
     for most, send in (
         (20_000, thread.write_document),
         (20_000, lambda text: thread.send("Go.", quote=text)),
@@ -122,19 +123,20 @@ def test_images(capped, thread, box, use, model):
     ("tool", "name", "most", "answer"),
     [
         ("read_file", "a.txt", 8 * MIB, "characters cut"),
-        ("read_file", "a.png", 30 * MIB, "is no image"),
+        ("read_file", "a.png", 30 * MIB, "broken image"),
         ("save_output", "a.bin", 100_000_000, "Saved"),
     ],
 )
 def test_a_file_that_a_tool_reads(box, use, tool, name, most, answer):
-    box.exec(f"truncate -s {most} {name}")
+    start = r"\x89PNG" if name == "a.png" else ""
+    box.exec(f"(printf '{start}'; yes word) | head -c {most} >{name}")
     assert answer in use(tool, path=name)
-    box.exec(f"truncate -s 1G /tmp/{name}")
+    box.exec(f"cp {name} /tmp; echo more >>/tmp/{name}; truncate -s 1G /tmp/{name}")
     assert f"larger than {most:,} bytes" in use(tool, path=f"/tmp/{name}")
 
 
 def test_a_file_that_is_edited(box, use):
-    box.exec("echo old >a; truncate -s 8M a; cp a /tmp/b; truncate -s 1G /tmp/b")
+    box.exec("(echo old; yes) | head -c 9M >/tmp/b; head -c 8M /tmp/b >a; truncate -s 1G /tmp/b")
     use("edit_file", path="a", old="old", new="new")
     assert box.files.read("a", length=3) == b"new"
     assert "larger than 8,388,608 bytes" in use("edit_file", path="/tmp/b", old="old", new="new")

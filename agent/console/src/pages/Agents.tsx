@@ -2,6 +2,7 @@ import { useState } from "preact/hooks";
 import { call, part, type Of } from "../api";
 import { go, useList } from "../hooks";
 import { Action, Badge, Empty, Field, Form, Page, Table, when, type Values } from "../ui";
+import { RunLimits } from "../thread/RunLimits";
 import { Resources, type Resource } from "./Resources";
 
 async function connect({ name, url, key, reach }: Values) {
@@ -89,6 +90,8 @@ function Agent({ name }: { name: string }) {
       model: values.model || null,
       template: values.template || null,
       timeout_minutes: values.timeout_minutes || null,
+      max_steps: values.max_steps || null,
+      max_cost: values.max_cost || null,
     });
     setViewed(undefined);
   }
@@ -113,6 +116,7 @@ function Agent({ name }: { name: string }) {
             value={spec.timeout_minutes}
             hint="60"
           />
+          <RunLimits limits={spec} />
           <Field
             label="Learning"
             name="learning"

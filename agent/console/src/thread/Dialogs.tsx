@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { call, download, type Of } from "../api";
 import { act, go, useGet, useList } from "../hooks";
+import { RunLimits } from "./RunLimits";
 import { Action, Dialog, Field, Form, type Values } from "../ui";
 
 const MODES = ["on", "ask", "off"];
@@ -14,11 +15,13 @@ export function SettingsDialog({ thread, onClose }: { thread: Of<"ThreadInfo">; 
   const total = (key: "input_tokens" | "output_tokens" | "cost") =>
     runs.reduce((sum, run) => sum + (run[key] ?? 0), 0);
 
-  async function save({ title, model, minutes, ...modes }: Values) {
+  async function save({ title, model, minutes, max_steps, max_cost, ...modes }: Values) {
     await call("PATCH", path, {
       title: title && title !== thread.title ? title : undefined,
       model: model || null,
       timeout_minutes: minutes ? +minutes : null,
+      max_steps: max_steps || null,
+      max_cost: max_cost || null,
       tools: Object.fromEntries(
         Object.entries(modes).filter(([name, mode]) => mode !== tools![name]),
       ),
@@ -48,6 +51,7 @@ export function SettingsDialog({ thread, onClose }: { thread: Of<"ThreadInfo">; 
             type="number"
             value={settings.timeout_minutes}
           />
+          <RunLimits limits={settings} inherited="the agent's" />
           <details>
             <summary>Tools</summary>
             <div class="grid">

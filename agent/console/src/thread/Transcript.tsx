@@ -43,6 +43,7 @@ export function Transcript({ id, events, live, loadEarlier, onQuote }: Props) {
         return (
           <article class="reply">
             <Markdown text={data.text} />
+            {data.cut && <p class="muted">This reply was cut off.</p>}
             {data.parts.map((part: any, index: number) => {
               const key = `${event.id}.${index}`;
               const output = live?.call === key ? live : undefined;
@@ -85,6 +86,20 @@ export function Transcript({ id, events, live, loadEarlier, onQuote }: Props) {
         );
       case "compacted":
         return <p class="marker">The model's context was compacted</p>;
+      case "images_left_out":
+        return (
+          <p class="marker">
+            {data.keep
+              ? "Older images were left out of the model's context"
+              : "The model could not take the images"}
+          </p>
+        );
+      case "tool_left_out":
+        return (
+          <p class="marker failed">
+            This run goes on without {data.name}. {data.text}
+          </p>
+        );
       case "suggestion":
         return (
           <p class="marker">

@@ -1,0 +1,1 @@
+"""`make eval`: small jobs for a real model, through sandboxd's agent and through others."""
