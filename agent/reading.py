@@ -1,9 +1,9 @@
 """Reads a thread's events: a page, a live stream, or all of them as Markdown."""
 
-import re
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from sandboxd.agent_records import Event
+from sandboxd.toolkit.text import fenced
 
 from .history import well_formed
 from .store.tables import events as table
@@ -44,22 +44,17 @@ async def follow(thread: Thread, after: int, live: bool) -> AsyncGenerator[Event
                 yield Event(None, "live", thread.run.id if thread.run else None, now(), data)
 
 
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text.rstrip()}\n{fence}"
-
-
 def _paragraphs(event: Event) -> list[str]:
     data = event.data
     if event.type == "message":
         attached = [f"Attached: {', '.join(data['attachments'])}"] * bool(data["attachments"])
         return [f"## {data['by']}", data["text"], *attached]
     if event.type == "reply":
-        calls = [_fenced(f"{p['name']} {p['arguments']}") for p in data["parts"] if "name" in p]
+        calls = [fenced(f"{p['name']} {p['arguments']}") for p in data["parts"] if "name" in p]
         return ["## Agent", data["text"], *calls]
     if event.type == "result":
         images = [f"![](data:{image['type']};base64,{image['base64']})" for image in data["images"]]
-        return [_fenced(data["text"]), *images]
+        return [fenced(data["text"]), *images]
     if event.type == "run" and data["status"] in ("timed_out", "failed", "stopped"):
         return [f"*The run ended: {data['reason']}*"]
     return []

@@ -18,7 +18,8 @@ from sandboxd.agent_records import Source
 from sandboxd.errors import Invalid, NotFound, TooLarge, TooMany
 from sandboxd.guest import HOME
 from sandboxd.store import Store
-from sandboxd.toolkit import images
+from sandboxd.toolkit import files, images
+from sandboxd.toolkit.text import fenced
 
 from .names import check_characters
 from .store.tables import sources as table
@@ -26,6 +27,8 @@ from .thread import Thread, now
 
 LIMIT = 100_000_000
 MAX_SOURCES = 1000
+_MAX_SHOWN, _MAX_PREVIEWS = 20, 5
+_PREVIEW_BYTES, _PREVIEW_LINES = 1000, 5
 FOLDER = f"{HOME}/sources"
 # What a sandbox has been given lies among its files, and so stays true after a restore or a fork.
 _PLACED = f"{HOME}/.sources.json"
@@ -159,38 +162,57 @@ class Sources:
             if thread.deleted:
                 return
             await thread.ensure_sandbox()
-            files, placed = thread.box.files, dict[str, str]()
+            copies, placed = thread.box.files, dict[str, str]()
             rows = await self.rows(thread)
             wanted = {name: row.digest for name, row in rows.items()}
             again = [name for name, row in rows.items() if row.needs_placing]
             with suppress(OSError, ValidationError):
-                placed = _LISTING.validate_json(await files.read(_PLACED, length=1 << 20))
+                placed = _LISTING.validate_json(await copies.read(_PLACED, length=1 << 20))
             if wanted == placed and not again:
                 return
             for name in placed.keys() - wanted.keys():
                 with suppress(FileNotFoundError):
-                    await files.remove(f"{FOLDER}/{name}")
+                    await copies.remove(f"{FOLDER}/{name}")
             for name, digest in wanted.items():
                 if placed.get(name) != digest or name in again:
-                    await files.upload(self._directory / digest, f"{FOLDER}/{name}")
-            await files.write(_PLACED, _LISTING.dump_json(wanted))
+                    await copies.upload(self._directory / digest, f"{FOLDER}/{name}")
+            await copies.write(_PLACED, _LISTING.dump_json(wanted))
             done = table.update().filter_by(thread=thread.id).where(table.c.name.in_(again))
             async with thread.lock:
                 await thread.commit(
                     ("changed", {"what": "sources"}), also=[done.values(needs_placing=False)]
                 )
 
-    async def describe(self, thread: Thread, names: list[str]) -> tuple[str, list[dict[str, str]]]:
-        """For the model: a note that lists these, and those that are images."""
+    async def describe(self, thread: Thread, names: list[str]) -> tuple[str, list[images.Prepared]]:
+        """For the model: a note that lists these with their first lines, and the images."""
         rows = await self.rows(thread) if names else {}
-        lines, shown = [], list[dict[str, str]]()
-        for row in (rows[name] for name in names if name in rows):
-            lines.append(f"{FOLDER}/{row.name} ({row.size:,} bytes)")
-            if images.is_image_name(row.name) and row.size <= images.MAX_FILE and len(shown) < 20:
-                content = await asyncio.to_thread((self._directory / row.digest).read_bytes)
-                if image := await asyncio.to_thread(images.prepare, content):
-                    shown.append(image)
-                    continue
+        notes, shown = [], list[images.Prepared]()
+        for index, row in enumerate(rows[name] for name in names if name in rows):
+            file, more = self._directory / row.digest, ""
             if images.is_image_name(row.name):
-                lines[-1] += ", not shown"
-        return f"[Attached: {'; '.join(lines)}]" * bool(lines), shown
+                fits = row.size <= images.MAX_FILE and len(shown) < _MAX_SHOWN
+                if fits and (image := await asyncio.to_thread(_prepared, file)):
+                    shown.append(image)
+                else:
+                    more = ", not shown"
+            elif index < _MAX_PREVIEWS:
+                more = await asyncio.to_thread(_preview, file)
+            notes.append(f"[Attached: {FOLDER}/{row.name}{more}]")
+        return "\n".join(notes), shown
+
+
+def _prepared(file: Path) -> images.Prepared | None:
+    return images.prepare(file.read_bytes())
+
+
+def _preview(file: Path) -> str:
+    """A short text whole, or a longer one's first lines. That saves the model a call or a guess."""
+    with file.open("rb") as opened:
+        content = opened.read(_PREVIEW_BYTES + 1)
+    is_whole = len(content) <= _PREVIEW_BYTES
+    if not (text := files.text_of(content, is_whole)):
+        return ""
+    lines = text.splitlines(keepends=True)
+    if is_whole and len(lines) <= 4 * _PREVIEW_LINES:
+        return f", which holds:\n{fenced(text)}\n"
+    return f", a long file that begins:\n{fenced(''.join(lines[:_PREVIEW_LINES]))}\n"

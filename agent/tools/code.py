@@ -1,31 +1,40 @@
 """Tools that run code."""
 
 import asyncio
+import re
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
 from pydantic import Field, ValidationError
+from pydantic.json_schema import SkipJsonSchema
+from sqlalchemy import select
 
 from sandboxd.errors import CommandLost, NotFound, SandboxdError
 from sandboxd.toolkit.commands import COMMAND_HELP
 from sandboxd.toolkit.report import Report
 
 from ..history import Call
+from ..sources import FOLDER
+from ..store.tables import sources
 from ..thread import Thread
 from . import Arguments, Outcome, Use, tool
 
 _FOLLOW_AFTER = 0.1  # Most commands are over by then, and are spared a second call.
+_NOT_FOUND = re.compile(r"No such file|not found|cannot find", re.IGNORECASE)
 
 
-class Command(Arguments):
+class Timed(Arguments):
+    # Taken but not offered: models guess it too low, and can stop a command that takes long.
+    timeout_seconds: SkipJsonSchema[float | None] = Field(default=None, gt=0)
+
+
+class Command(Timed):
     command: str
-    timeout_seconds: float | None = Field(default=None, gt=0)
 
 
-class Cell(Arguments):
+class Cell(Timed):
     code: str
-    timeout_seconds: float | None = Field(default=None, gt=0)
 
 
 class Running(Arguments):
@@ -52,6 +61,13 @@ async def _follow(use: Use, id: str) -> None:
             return
 
 
+async def _where_sources_are(thread: Thread, error: str) -> str:
+    """Models take an attached file for one in the working directory."""
+    names = await thread.store.read(select(sources.c.name).filter_by(thread=thread.id))
+    missed = [name for (name,) in names if name in error and f"sources/{name}" not in error]
+    return "".join(f"\n[{name} is at {FOLDER}/{name}. Use that path.]" for name in missed[:3])
+
+
 async def _attended(use: Use, id: str, work: Awaitable[Report]) -> Outcome:
     """Show the command's output to people as it comes, and note whether it goes on running."""
     follower = asyncio.create_task(_follow(use, id), name="follow a command")
@@ -65,6 +81,8 @@ async def _attended(use: Use, id: str, work: Awaitable[Report]) -> Outcome:
     finally:
         follower.cancel()
     outcome = outcome_of(report)
+    if report.error and _NOT_FOUND.search(tail := report.text[-2000:]):
+        outcome.text += await _where_sources_are(use.thread, tail)
     if report.running or was_left_running:
         outcome.commands = {id: report.running}
     return outcome
@@ -79,7 +97,10 @@ async def run_command(use: Use, given: Command) -> Outcome:
 
 @tool(writes=True)
 async def run_python(use: Use, given: Cell) -> Outcome:
-    """Run Python in an interpreter that keeps its variables. You see the last value and plots."""
+    """Execute Python code: calculate, count, convert or analyse files and data, draw charts.
+
+    Variables last. You see what it prints, its last value and its plots.
+    """
     thread, id, patience = use.thread, use.call.command_id, partial(use.turn_is_due, None)
     work = thread.commands.run_cell(thread.box, id, given.code, given.timeout_seconds, patience)
     return await _attended(use, id, work)

@@ -4,6 +4,7 @@ import io
 import re
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from sandboxd.toolkit import files
 
@@ -12,8 +13,8 @@ from . import Arguments, Outcome, Use, tool
 
 class Read(Arguments):
     path: str
-    first_line: int = Field(default=1, ge=0)
-    lines: int = Field(default=500, ge=1)
+    first_line: int = Field(default=1, ge=0, description="Leave it out to read from the start.")
+    lines: SkipJsonSchema[int] = Field(default=500, ge=1)
 
 
 class Write(Arguments):
@@ -23,8 +24,8 @@ class Write(Arguments):
 
 class Edit(Arguments):
     path: str
-    old: str = Field(min_length=1, description="Must occur exactly once.")
-    new: str
+    old: str = Field(min_length=1, description="Exact text that occurs once in the file.")
+    new: str = Field(description="The text to put in its place.")
 
 
 def _whole(found: files.Text) -> str:
@@ -35,7 +36,7 @@ def _whole(found: files.Text) -> str:
 
 @tool()
 async def read_file(use: Use, given: Read) -> Outcome:
-    """Read some lines of a text file, or look at an image."""
+    """Read a text file, or look at an image."""
     found = await files.read(use.thread.box, given.path)
     if not isinstance(found, files.Text):
         return Outcome(f"[{given.path}]", images=[found])
@@ -50,14 +51,14 @@ async def read_file(use: Use, given: Read) -> Outcome:
 
 @tool(writes=True)
 async def write_file(use: Use, given: Write) -> Outcome:
-    """Write a text file, replacing any that is there."""
+    """Create a text file with this content, or replace the whole content of one."""
     await use.thread.box.files.write(files.expanded(given.path), given.content)
     return Outcome("Written.")
 
 
 @tool(repeatable=False, writes=True)
 async def edit_file(use: Use, given: Edit) -> Outcome:
-    """Replace one passage of a text file."""
+    """Replace `old` with `new` inside a text file."""
     found = await files.read(use.thread.box, given.path)
     if not isinstance(found, files.Text):
         raise ValueError(f"{given.path} is an image.")
@@ -65,7 +66,10 @@ async def edit_file(use: Use, given: Edit) -> Outcome:
     # Models write \n, whatever the file has.
     plain, old = text.replace("\r\n", "\n"), given.old.replace("\r\n", "\n")
     if (count := plain.count(old)) != 1:
-        raise ValueError(f"The passage occurs {count} times in {given.path}, and must occur once.")
+        raise ValueError(
+            f"Nothing was changed: `old` occurs {count} times in {given.path}, and must occur once."
+            " Read the file, then try again."
+        )
     start = _place_in(text, plain, plain.index(old))
     end = _place_in(text, plain, plain.index(old) + len(old))
     ending = re.search(r"\r?\n", text[start:]) or re.search(r"\r?\n", text)

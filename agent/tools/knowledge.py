@@ -94,7 +94,7 @@ async def load_skill(use: Use, given: Named) -> Outcome:
 
 @tool()
 async def search_threads(use: Use, given: Query) -> Outcome:
-    """Search the team's other conversations. All of the words must occur."""
+    """Search what was said in the team's earlier conversations. All the words must occur."""
 
     def look(db: Connection) -> list[str]:
         return [
@@ -113,7 +113,7 @@ async def search_threads(use: Use, given: Query) -> Outcome:
 
 @tool()
 async def read_web_page(use: Use, given: Page) -> Outcome:
-    """Read a web page as text."""
+    """Fetch a web page whose URL you were given or have found, as text."""
     # From inside the sandbox, so that the thread's own grants decide.
     options = [
         "--fail-with-body",

@@ -109,7 +109,8 @@ def main(agents, jobs, url):
                 seconds[agent] += time.time() - began
                 solved[agent, job.name] = job.check(box, answer)
                 endings[agent][ending] += 1
-                box.delete()
+                # So that no job can find an earlier one's conversation.
+                (box if agent in PEERS else daemon.client.thread(box.thread)).delete()
                 print(agent, job.name, solved[agent, job.name], ending, sep=" | ", file=sys.stderr)
     print_head("Job", *agents)
     for job in jobs:

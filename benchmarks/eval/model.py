@@ -60,6 +60,8 @@ def serving_model():
         port = free.getsockname()[1]
     command = [_server(), "--model", _weights(), "--jinja", "--port", port, "--parallel", 1]
     command += ["--temp", 0, "--ctx-size", WINDOW, "--predict", LONGEST_REPLY]
+    # Three times as quick as the defaults, in a build that uses no recent CPU instructions.
+    command += ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
     command += ["--threads", len(os.sched_getaffinity(0))]
 
     def is_ready():

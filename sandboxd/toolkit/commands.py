@@ -15,7 +15,8 @@ from ..tasks import first_of
 from .report import Report, drawn, report_of
 
 COMMAND_HELP = (
-    "Run a bash command and get its output. Each starts in /home/user in a new shell, so `cd` and"
+    "Execute a bash command: run programs and scripts, copy, move, rename, delete or unpack files,"
+    " make folders, check what is installed. Each starts in /home/user in a new shell, so `cd` and"
     " `export` do not last."
 )
 _NOT_KEPT = (

@@ -5,7 +5,6 @@ import codecs
 import json
 import posixpath
 import unicodedata
-from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -43,15 +42,23 @@ async def read(box: AsyncSandbox, path: str) -> Text | images.Prepared:
         if image := await asyncio.to_thread(images.prepare, content):
             return image
         raise Invalid(f"{path} is a broken image, or has over {images.MAX_PIXELS:,} pixels.")
-    encoding, is_whole = json.detect_encoding(content), len(content) <= MAX_TEXT
-    with suppress(UnicodeError):
-        text = codecs.getincrementaldecoder(encoding)().decode(content, final=is_whole)
-        if "\0" not in text and not text.startswith("%PDF-"):
-            big_endian = content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
-            return Text(path, text, encoding, is_whole, big_endian)
+    is_whole = len(content) <= MAX_TEXT
+    if (text := text_of(content, is_whole)) is not None:
+        big_endian = content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+        return Text(path, text, json.detect_encoding(content), is_whole, big_endian)
     found = await box.exec(["file", "--brief", "--dereference", "--", path], timeout=10)
     kind = "" if found.exit_code else f" It is: {found.stdout.strip()[:200]}."
     raise Invalid(f"{path} is not Unicode text.{kind} Read it with Python, or convert it first.")
+
+
+def text_of(content: bytes, is_whole: bool) -> str | None:
+    """The text of a file or of its start. None unless it is UTF-8, UTF-16 or UTF-32."""
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(content))()
+    try:
+        text = decoder.decode(content, final=is_whole)
+    except UnicodeError:
+        return None
+    return None if "\0" in text or text.startswith("%PDF-") else text
 
 
 async def whole(box: AsyncSandbox, path: str, most: int) -> bytes:

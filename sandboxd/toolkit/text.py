@@ -16,6 +16,12 @@ def both_ends(text: str, most: int, where: str = "") -> str:
     return text[: most // 2] + middle + text[len(text) - most // 2 :]
 
 
+def fenced(text: str) -> str:
+    """As a block of code in Markdown, which nothing in the text can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
 class _Line:
     def __init__(self) -> None:
         self.pieces: list[str] = []
