@@ -1,5 +1,8 @@
 """Replaces the older part of the model's context with a summary. The transcript is untouched."""
 
+from contextlib import suppress
+
+from sandboxd.errors import SandboxdError
 from sandboxd.toolkit.text import both_ends
 
 from .history import Turn, characters_for, tokens_in
@@ -12,7 +15,7 @@ You keep the notes on a conversation between a user and an agent, so that the ag
 without the conversation itself. Write the notes anew, taking in the next part. Keep what the user \
 asked for and corrected, what was done and found, exact figures, names and paths, and what is left \
 to do. Answer with the notes alone, in at most {words} words."""
-_NOTES_TOKENS, _QUOTED_TOKENS, _LONGEST_QUOTE = 4000, 2000, 2000
+_NOTES_TOKENS, _QUOTED_TOKENS, _LONGEST_QUOTE = 4000, 2000, 600
 _SMALL_WINDOW = 32_768
 
 
@@ -50,17 +53,30 @@ async def compact(
                 if thread.run and writer.replies:
                     await thread.commit(run=charged(thread.run_now(), *writer.replies))
         quoted = _latest_messages(older, min(_QUOTED_TOKENS, window // 8))
+        running = await _running_commands(thread)
         async with thread.lock:
-            running = [id for id, is_running in thread.history.commands.items() if is_running]
             sections = [notes]
             if quoted:
                 sections.insert(0, "\n\n".join(["[The user's earlier messages:]", *quoted]))
             if document := thread.row["document"]:
                 sections.append(f"[The Thread Context Document:]\n{document}")
             if running:
-                sections.append(f"[These commands were left running: {', '.join(running)}.]")
+                listed = (f"{id}: {command}" for id, command in running.items())
+                sections.append("\n".join(["[These commands are still running:]", *listed]))
             data = {"through": older[-1].event, "text": "\n\n".join(sections)}
-            await thread.commit(("compacted", data | {"messages": quoted, "running": running}))
+            await thread.commit(
+                ("compacted", data | {"messages": quoted, "running": list(running)})
+            )
+
+
+async def _running_commands(thread: Thread) -> dict[str, str]:
+    """By id, those that the model left running and that have not ended since."""
+    running = {}
+    for id in [id for id, was_running in thread.history.commands.items() if was_running]:
+        with suppress(SandboxdError):
+            if (info := await thread.box.command(id).info()).running:
+                running[id] = info.command
+    return running
 
 
 def _older(turns: list[Turn], room: int) -> list[Turn]:
@@ -84,11 +100,12 @@ def _latest_messages(turns: list[Turn], room: int) -> list[str]:
     """What people asked for is quoted, so that a poor summary cannot lose it."""
     quoted: list[str] = []
     for message in reversed([message for turn in turns for message in turn.messages]):
-        if len(message) > _LONGEST_QUOTE * 1.1:  # Or one that was cut would be cut again.
-            message = both_ends(message, _LONGEST_QUOTE)
+        share = min(room / 2, _LONGEST_QUOTE)  # A long one must leave room for those before it.
+        if tokens_in(message) > share:
+            if share < 40:
+                continue
+            message = both_ends(message, characters_for(share - 20, message))
         room -= tokens_in(message)
-        if room < 0:
-            break
         quoted.insert(0, message)
     return quoted
 

@@ -121,6 +121,8 @@ class History:
         """Those without a result, in order."""
         self.started: set[str] = set()
         self.requests: dict[str, Request] = {}
+        self.hosts_of_call: dict[str, str] = {}
+        """By request, the hosts that were asked about during this call and not denied."""
         self.answers: dict[str, dict[str, Any]] = {}
         """To the requests of open calls, by the call's key."""
         self.tokens = 0
@@ -143,6 +145,10 @@ class History:
             start -= 1
         return self.turns[start:]
 
+    @property
+    def allowed_during_call(self) -> list[str]:
+        return [host for id, host in self.hosts_of_call.items() if id not in self.requests]
+
     def add(self, event: Event) -> None:
         id, data = event.id or 0, event.data
         match event.type:
@@ -160,8 +166,12 @@ class History:
                 self._result(id, data)
             case "request":
                 self.requests[data["id"]] = Request(data["id"], data["kind"], data["text"])
+                if self.calls and data["kind"] == "network":
+                    self.hosts_of_call[data["id"]] = data["text"]
             case "answer":
                 self.requests.pop(data["id"], None)
+                if not data["allow"]:
+                    self.hosts_of_call.pop(data["id"], None)
                 if data["id"] in self.calls:
                     self.answers[data["id"]] = data
             case "compacted":
@@ -225,6 +235,7 @@ class History:
     def _result(self, id: int, data: dict[str, Any]) -> None:
         call = self.calls.pop(data["call"])
         self.started.discard(call.key)
+        self.hosts_of_call.clear()
         self.answers.pop(call.key, None)
         self.commands |= data.get("commands", {})
         self.repeats.add(call, data["text"], data["error"])

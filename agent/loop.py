@@ -97,18 +97,25 @@ class Loop:
         except (SandboxdError, OSError, ValueError) as error:
             outcome = Outcome(f"[{error}]", error=True)
         outcome.text = await self._fit(call, well_formed(outcome.text))
-        notes = [result_note(call, outcome), *outcome.notes, *self._remarks(call, outcome)]
-        if outcome.commands.get(call.command_id):  # The calls after it may count on its work.
-            later = [other for other in thread.history.calls.values() if other is not call]
-            notes += [result_note(other, Outcome(_NOT_MADE, error=True)) for other in later]
         async with thread.lock:
             if outcome.hosts:
                 await requests.sync_network(thread, outcome.hosts)
-            await thread.commit(*notes, row=outcome.row, also=outcome.also)
+            await thread.commit(*self._notes(call, outcome), row=outcome.row, also=outcome.also)
         if outcome.notes or outcome.commands:
             await self._review_tools()
         if tool and tool.writes:
             save_files(thread, self._tasks)
+
+    def _notes(self, call: Call, outcome: Outcome) -> list[Note]:
+        """The events that end a call."""
+        history = self.thread.history
+        for host in history.allowed_during_call:
+            outcome.text += f"\n[A person allowed {host} while this ran.]"
+        notes = [result_note(call, outcome), *outcome.notes, *self._remarks(call, outcome)]
+        if outcome.commands.get(call.command_id):  # The calls after it may count on its work.
+            later = [other for other in history.calls.values() if other is not call]
+            notes += [result_note(other, Outcome(_NOT_MADE, error=True)) for other in later]
+        return notes
 
     async def _outcome(self, call: Call) -> Outcome:
         thread, answer = self.thread, self.thread.history.answers.get(call.key)

@@ -100,6 +100,8 @@ async def sync_network(thread: Thread, wanted: Collection[tuple[str, int]] = ())
                 allowed, by = found.verdict == "allow", found.by
             advice = "allowed. Retry what failed for lack of it" if allowed else "not allowed"
             notes.append(answer_note(request.id, allowed, by=by))
-            notes.append(("note", {"text": f"{request.text} is {advice}."}))
+            # Or the call's result will say so. Its connection was held, and may need no retry.
+            if not (allowed and request.id in thread.history.hosts_of_call):
+                notes.append(("note", {"text": f"{request.text} is {advice}."}))
     if notes:
         await _commit(thread, notes)

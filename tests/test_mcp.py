@@ -43,6 +43,8 @@ async def test_commands_python_and_files(daemon, box, transport):
         code = "import matplotlib.pyplot as plt; plt.plot([1]); 6 * 7"
         text, image = (await client.call_tool("run_python", {"code": code})).content
         assert (text.text, image.mime_type) == ("42", "image/png")
+        misspelt = await client.call_tool("run_command", {"command": "true", "timeout": 1})
+        assert misspelt.is_error and "timeout_seconds" in misspelt.content[0].text
         assert "a 2" in (await client.call_tool("list_files")).content[0].text
         assert (
             "No such file" in (await client.call_tool("read_file", {"path": "c"})).content[0].text

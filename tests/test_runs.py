@@ -147,6 +147,17 @@ def test_a_new_domain_makes_the_run_wait(agent, thread, model, web):
     box.network.allow(f"b.test:{web.port}")
     wait_for(thread, "run", "finished")
     assert "hello from" in model.heard and f"b.test:{web.port} is allowed. Retry" in model.heard
+    assert model.heard.count("Retry what") == 1  # The first connection was held, and went through.
+
+
+def test_a_grant_that_comes_between_a_timeout_and_its_result_is_told(agent, thread, model, web):
+    box = agent.client.sandbox(thread.id)
+    model.will(run(f"mkfifo go; curl -sm 1 a.test:{web.port}; echo gave up; read <go"))
+    thread.send("Go.")
+    wait_for(thread, "live", "gave up")
+    thread.answer(thread.requests()[0])
+    box.exec("echo >go")
+    assert thread.wait().status == "finished" and "A person allowed a.test" in model.heard
 
 
 def test_a_run_outlives_the_server_and_its_command_runs_once(start_daemon, provider, model):

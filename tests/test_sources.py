@@ -53,6 +53,8 @@ def test_names_as_people_have_them(thread, use):
     ):
         assert thread.add_source(name, b"seen").name == name
     assert use("read_file", path="sources/Screenshot at 9.41 AM.txt") == "seen"
+    use("write_file", path="sources/Screenshot at 9.41 AM.txt", content="new")
+    assert use("run_command", command="cat sources/Screen*") == "new"
     with pytest.raises(errors.Invalid, match=r"control character U\+202E"):
         thread.add_source("a\u202etxt.exe", b"")
 

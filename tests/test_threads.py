@@ -105,6 +105,13 @@ def test_compaction_keeps_the_run_the_transcript_and_the_document(start_daemon, 
     assert thread.compact().conversation < 100
 
 
+def test_a_long_message_does_not_crowd_a_short_one_out_of_a_summary(thread, model):
+    for text in ("My code is ZX-417.", *[f"Note {n}: {'word ' * 2000} end." for n in range(9)]):
+        finish(thread, text)
+    thread.compact(), finish(thread), thread.compact()
+    assert all(text in texts(thread, "compacted")[-1] for text in ("ZX-417", "Note 8"))
+
+
 @pytest.mark.parametrize("name", [MODELS[0], MODELS[2]])
 def test_a_history_larger_than_the_window_is_compacted(thread, model, name):
     thread.update(model=name)

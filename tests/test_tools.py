@@ -43,9 +43,9 @@ def test_a_long_command_gives_the_turn_back_and_runs_on(start_daemon, provider, 
 
 
 def test_a_steer_is_heard_while_a_server_runs_and_the_model_can_stop_it(thread, box, use, model):
-    model.will(run("echo up; python -m http.server"))
+    model.will(run("python -m http.server"))
     thread.send("Serve.")
-    wait_for(thread, "live", "up")
+    wait_for(thread, "live", "Serving HTTP")
     thread.send("Is it up?")
     assert thread.wait().seconds < 30 and "Is it up?" in model.heard
     id = id_in(texts(thread, "result")[0])
@@ -115,6 +115,18 @@ def test_a_progress_bar_is_one_line(use):
     assert use("run_command", command=r"printf 'a\r\nb |\b/\b-\n'") == "a\r\nb -"
 
 
+def test_long_coloured_output_keeps_every_line(use):
+    assert use("run_command", command="seq 2500 | grep --color=always .").split() == [
+        str(n) for n in range(1, 2501)
+    ]
+
+
+def test_carriage_returns_in_data_hide_nothing(use, box):
+    for data in ("3\r Oslo\n5\r Lima", "a,b\r1,2\r3,4\r5,6", "one\rtwo\rthree", "a;5%\rb;6%\rc;7%"):
+        box.files.write("a", data)
+        assert use("run_command", command="cat a") == data
+
+
 @pytest.mark.parametrize(
     ("code", "told"),
     [
@@ -126,6 +138,12 @@ def test_a_progress_bar_is_one_line(use):
         ("JSON({'a': 1})", '{"a": 1}'),
         ("Image(b'\\x89PNG broken', format='png')", "it is broken"),
         ("import webbrowser; webbrowser.open('chart.html');", "no browser"),
+        (
+            "import matplotlib.pyplot as p; p.switch_backend('Agg'); p.plot([1]); p.show()",
+            "follows",
+        ),
+        ("for n in range(150): clear_output(); display(n)", "149"),
+        ("!exit 3", "[Exit code 3.]"),
     ],
 )
 def test_whatever_a_cell_shows_reaches_the_model_or_is_named(use, code, told):
@@ -165,6 +183,8 @@ def test_a_wrong_path_gets_advice(use, thread):
         (b"a\r\nb", "b", "1\n2", b"a\r\n1\r\n2"),
         (b"a\r\nb\r\nc", "\nb\r\n", "\r\n1\n", b"a\r\n1\r\nc"),
         (b"a\r\nb\nc\r\n", "b", "1\n2", b"a\r\n1\n2\nc\r\n"),
+        (b'a\r\n"b\nc"\r\n', 'a\n"b\nc', 'a\n"b\nd', b'a\r\n"b\nd"\r\n'),
+        (b"a\rb\r", "a", "a\n1", b"a\r1\rb\r"),
         (b"a\nb\n", "a\r\nb", "\\1", b"\\1\n"),
         (b"\xef\xbb\xbfa\n", "a", "é", b"\xef\xbb\xbf\xc3\xa9\n"),
         (b"\xfe\xff\0a\0b", "a", "c", b"\xfe\xff\0c\0b"),

@@ -116,9 +116,7 @@ async def wait_for_command(use: Use, given: Waited) -> Outcome:
 @tool(writes=True)
 async def stop_command(use: Use, given: Running) -> Outcome:
     """End a command or a cell that is still running, and all that it started."""
-    outcome = await _attended(use, given.id, use.thread.commands.stop(use.thread.box, given.id))
-    outcome.error = False  # Its exit code is what was asked for.
-    return outcome
+    return await _attended(use, given.id, use.thread.commands.stop(use.thread.box, given.id))
 
 
 async def abort(thread: Thread, call: Call) -> str:

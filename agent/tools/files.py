@@ -1,6 +1,7 @@
 """Tools for working files."""
 
 import io
+import os
 import re
 
 from pydantic import Field
@@ -52,7 +53,8 @@ async def read_file(use: Use, given: Read) -> Outcome:
 @tool(writes=True)
 async def write_file(use: Use, given: Write) -> Outcome:
     """Create a text file with this content, or replace the whole content of one."""
-    await use.thread.box.files.write(files.expanded(given.path), given.content)
+    box = use.thread.box
+    await box.files.write(await files.resolved(box, given.path), given.content)
     return Outcome("Written.")
 
 
@@ -70,13 +72,21 @@ async def edit_file(use: Use, given: Edit) -> Outcome:
             f"Nothing was changed: `old` occurs {count} times in {given.path}, and must occur once."
             " Read the file, then try again."
         )
-    start = _place_in(text, plain, plain.index(old))
-    end = _place_in(text, plain, plain.index(old) + len(old))
-    ending = re.search(r"\r?\n", text[start:]) or re.search(r"\r?\n", text)
-    new = re.sub(r"\r?\n", ending[0], given.new) if ending else given.new
+    # What both have at their ends is left alone, as its line endings may be mixed.
+    new = given.new.replace("\r\n", "\n")
+    before = _shared_start(old, new)
+    after = _shared_start(old[before:][::-1], new[before:][::-1])
+    start = _place_in(text, plain, plain.index(old) + before)
+    end = _place_in(text, plain, plain.index(old) + len(old) - after)
+    ending = re.search(r"\r?\n", text[start:]) or re.search(r"\r\n?|\n", text)
+    new = new[before : len(new) - after].replace("\n", ending[0] if ending else "\n")
     edited = text[:start] + new + text[end:]
     await use.thread.box.files.write(found.path, found.encode(edited))
     return Outcome("Edited.")
+
+
+def _shared_start(one: str, other: str) -> int:
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071  These are no paths.
 
 
 def _place_in(text: str, plain: str, place: int) -> int:

@@ -43,6 +43,7 @@ def smolagents_code_agent(thread, messages):
         executor=Executor([], AgentLogger(LogLevel.OFF)),
         additional_authorized_imports=["*"],
         max_steps=MAX_STEPS,
+        use_structured_outputs_internally=True,  # This model gets the default <code> tags wrong.
     )
     return [agent.run(message, reset=False) for message in messages][-1]
 

@@ -149,11 +149,25 @@ def _image(image: Prepared) -> types.ImageContent:
     return types.ImageContent(data=image["base64"], mime_type=image["type"])
 
 
+class _Server(MCPServer[Any]):
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Call | None = None
+    ) -> Any:
+        """The library would ignore an unknown argument, such as a misspelt timeout."""
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
+                raise ToolError(
+                    f"{name} has no argument {unknown[0]!r}. It has: {', '.join(known)}."
+                )
+        return await super().call_tool(name, arguments, context)
+
+
 def make_server(
     sandbox: Callable[[Call], AbstractAsyncContextManager[AsyncSandbox]],
 ) -> MCPServer[Any]:
     """`sandbox` finds the one that a call is for."""
-    server: MCPServer[Any] = MCPServer(
+    server = _Server(
         "sandboxd",
         instructions="A Linux sandbox whose files last. A person must allow each new domain;"
         " once they have, retry.",
@@ -227,7 +241,7 @@ def make_server(
     async def write_file(call: Call, path: str, content: str) -> str:
         """Write a text file, replacing any that is there."""
         async with sandbox(call) as box:
-            await box.files.write(files.expanded(path), content)
+            await box.files.write(await files.resolved(box, path), content)
         return "Written."
 
     @server.tool(structured_output=False, annotations=types.ToolAnnotations(read_only_hint=True))
@@ -235,7 +249,7 @@ def make_server(
     async def list_files(call: Call, path: str = ".") -> str:
         """List a directory."""
         async with sandbox(call) as box:
-            found = await box.files.list(files.expanded(path), limit=_MAX_LISTED + 1)
+            found = await box.files.list(await files.resolved(box, path), limit=_MAX_LISTED + 1)
         lines = [
             f"{file.name}/" if file.kind == "directory" else f"{file.name} {file.size}"
             for file in found[:_MAX_LISTED]

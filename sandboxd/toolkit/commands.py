@@ -52,7 +52,8 @@ class Commands:
         self, box: AsyncSandbox, id: str, command: str, timeout: float | None, patience: Patience
     ) -> Report:
         """Run a bash command or, if it has been started under this id, attach to it."""
-        work = box.exec(command, id=id, timeout=timeout, login=True)
+        env = {"PYTHONUNBUFFERED": "1"}  # Or a script that runs on would seem to print nothing.
+        work = box.exec(command, id=id, timeout=timeout, env=env, login=True)
         report = await self._attend(box, id, work, patience)
         if not report.error and _ENDS_BY_CHANGING_THE_SHELL.search(command.rstrip()[-500:]):
             report.text += f"\n{_NOT_KEPT}"
@@ -94,7 +95,7 @@ class Commands:
         await first_of(command.wait(), seconds=_STOP_SECONDS)
         await command.kill()
         await command.wait()
-        return await self._look(box, id)
+        return replace(await self._look(box, id), error=False)  # Its end is what was asked for.
 
     async def _look(self, box: AsyncSandbox, id: str) -> Report:
         command, offsets = box.command(id), self.offsets(box, id)

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import json
 import posixpath
+import re
 import unicodedata
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -47,8 +48,8 @@ async def read(box: AsyncSandbox, path: str) -> Text | images.Prepared:
         big_endian = content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
         return Text(path, text, json.detect_encoding(content), is_whole, big_endian)
     found = await box.exec(["file", "--brief", "--dereference", "--", path], timeout=10)
-    kind = "" if found.exit_code else f" It is: {found.stdout.strip()[:200]}."
-    raise Invalid(f"{path} is not Unicode text.{kind} Read it with Python, or convert it first.")
+    kind = "" if found.exit_code else f" `file` calls it: {found.stdout.strip()[:200]}."
+    raise Invalid(f"{path} is not all UTF-8, -16 or -32 text.{kind} Read it with Python.")
 
 
 def text_of(content: bytes, is_whole: bool) -> str | None:
@@ -74,7 +75,7 @@ def too_large(path: str, most: int) -> Invalid:
 
 async def head(box: AsyncSandbox, path: str, length: int) -> tuple[str, bytes]:
     """A file's exact path, and its first bytes. An error says what the model may have meant."""
-    path = expanded(path)
+    path = await resolved(box, path)
     try:
         return path, await box.files.read(path, length=length)
     except IsADirectoryError:
@@ -85,11 +86,6 @@ async def head(box: AsyncSandbox, path: str, length: int) -> tuple[str, bytes]:
     except FileNotFoundError:
         pass
     folder, name = posixpath.split(path)
-    # Nobody can see, or type, the odd space that macOS puts in a screenshot's name.
-    alike = [other for other in await _names(box, folder) if _as_seen(other) == _as_seen(name)]
-    if len(alike) == 1:
-        path = posixpath.join(folder, alike[0])
-        return path, await box.files.read(path, length=length)
     advice = ""
     for place in dict.fromkeys([folder, HOME, f"{HOME}/sources"]):
         if close := get_close_matches(name, await _names(box, place), n=1, cutoff=0.8):
@@ -98,13 +94,22 @@ async def head(box: AsyncSandbox, path: str, length: int) -> tuple[str, bytes]:
     raise FileNotFoundError(f"No such file: {path}.{advice}")
 
 
-def expanded(path: str) -> str:
-    """Models write `~` as a shell takes it."""
-    return HOME + path[1:] if path == "~" or path.startswith("~/") else path
+async def resolved(box: AsyncSandbox, path: str) -> str:
+    """The path that a model means. It writes `~` as for a shell, and a name as that looks.
+
+    Nobody can see, or type, the odd space that macOS puts in a screenshot's name.
+    """
+    if path == "~" or path.startswith("~/"):
+        path = HOME + path[1:]
+    folder, name = posixpath.split(path)
+    if (name.isascii() and " " not in name) or await box.files.exists(path):
+        return path
+    alike = [other for other in await _names(box, folder) if _as_seen(other) == _as_seen(name)]
+    return posixpath.join(folder, alike[0]) if len(alike) == 1 else path
 
 
 def _as_seen(name: str) -> str:
-    return unicodedata.normalize("NFKC", name)
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", name))
 
 
 async def _names(box: AsyncSandbox, folder: str) -> list[str]:

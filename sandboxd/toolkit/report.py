@@ -76,6 +76,8 @@ async def report_of(result: Result) -> Report:
                 lines.append(_in_words(output))
         raised = str(result.error) if result.error and result.error.traceback else ""
     shown, notes = await prepared(pictures)
+    if result.stdout and len(lines) > 1:
+        lines.insert(0, "[Between those lines of output, it displayed these, in this order:]")
     lines += [*notes, raised]
     if shown and not any(lines):
         lines.append("[The cell displayed what follows.]")

@@ -6,6 +6,7 @@ _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B]
 _NEEDS_DRAWING = re.compile(r"[\x1b\x08]|\r(?!\n)")
 _CONTROL = re.compile(rf"(\r?\n|\r|\x08+|{_ESCAPE})")
 _CURSOR = re.compile(r"\x1b\[(\d{0,4})([AFG])")
+_SCREEN_SIZE = 500  # The cursor goes back over no more rows or columns than this.
 
 
 def both_ends(text: str, most: int, where: str = "") -> str:
@@ -23,41 +24,62 @@ def fenced(text: str) -> str:
 
 
 class _Line:
+    """A line of output, in the drafts that carriage returns and cursor movements divide."""
+
     def __init__(self) -> None:
-        self.pieces: list[str] = []
+        self.drafts: list[list[str]] = [[]]
         self.ending = ""
-        self.redraws = 0
+        self.cursor_returned = False
 
     def erase(self, count: int) -> None:
-        if self.pieces:
-            self.pieces[-1] = self.pieces[-1][:-count]
+        pieces = self.drafts[-1]
+        if pieces and len(pieces[-1]) <= _SCREEN_SIZE:
+            pieces[-1] = pieces[-1][:-count]
 
     def __str__(self) -> str:
-        # Said, because some old files end their lines with a carriage return alone.
-        note = f" [redrawn {self.redraws:,} times]" if self.redraws > 1 else ""
-        return "".join(self.pieces) + note + self.ending
+        drafts = ["".join(pieces) for pieces in self.drafts]
+        written = [draft for draft in drafts if draft.strip()]
+        if len(written) > 1 and (self.cursor_returned or _is_progress(drafts, written)):
+            return f"{written[-1]} [redrawn {len(written) - 1:,} times]{self.ending}"
+        return "\r".join(drafts).strip("\r") + self.ending
+
+
+def _is_progress(drafts: list[str], written: list[str]) -> bool:
+    """Data has carriage returns too: from Windows inside a line, and from old Macs after each."""
+    if len(written) < 3:
+        return False
+    one, other = written[len(written) // 2 - 1 : len(written) // 2 + 1]
+    is_table = re.search(r"[,;\t]\S", one)
+    only_counts = re.sub(r"[\d\s]", "", one) == re.sub(r"[\d\s]", "", other)
+    return not drafts[0] or (not is_table and ("%" in one or only_counts))
 
 
 def as_last_drawn(output: str) -> str:
-    """What a terminal would show in the end: no colours, and each progress bar's last state."""
+    """The output without colours, and with each progress bar in its last state."""
     if not _NEEDS_DRAWING.search(output):
         return output
-    lines, row, at_start = [_Line()], 0, False
+    scrolled_off, lines, row, at_start = list[str](), [_Line()], 0, False
     for piece in filter(None, _CONTROL.split(output)):
         line, cursor = lines[row], _CURSOR.fullmatch(piece)
         if piece.endswith("\n"):
-            line.ending, row, at_start = piece, row + 1, True
-            if row == len(lines):
+            line.ending, row = piece, row + 1
+            at_start = row < len(lines)
+            if not at_start:
                 lines.append(_Line())
+            if row == 2 * _SCREEN_SIZE:
+                scrolled_off.append("".join(map(str, lines[:_SCREEN_SIZE])))
+                lines, row = lines[_SCREEN_SIZE:], _SCREEN_SIZE
         elif cursor and cursor[2] != "G":  # Up, to draw several bars again.
             row, at_start = max(0, row - int(cursor[1] or 1)), True
-        elif piece == "\r" or (cursor and int(cursor[1] or 1) <= 1):
+        elif cursor and int(cursor[1] or 1) <= 1:
             at_start = True
+        elif piece == "\r":
+            line.drafts.append([])
         elif piece[0] == "\x08":
             line.erase(len(piece))
         elif not _CONTROL.fullmatch(piece):
-            if at_start and line.pieces:
-                line.pieces, line.redraws = [], line.redraws + 1
-            line.pieces.append(piece)
-            at_start = False
-    return "".join(map(str, lines))
+            if at_start:
+                line.drafts.append([])
+                line.cursor_returned, at_start = True, False
+            line.drafts[-1].append(piece)
+    return "".join([*scrolled_off, *map(str, lines)])

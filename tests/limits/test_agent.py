@@ -122,7 +122,7 @@ def test_images(capped, thread, box, use, model):
 @pytest.mark.parametrize(
     ("tool", "name", "most", "answer"),
     [
-        ("read_file", "a.txt", 8 * MIB, "characters cut"),
+        ("read_file", "a.txt", 8 * MIB, "more lines"),
         ("read_file", "a.png", 30 * MIB, "broken image"),
         ("save_output", "a.bin", 100_000_000, "Saved"),
     ],

@@ -238,8 +238,10 @@ def test_the_checkpoints_of_an_archive_and_the_size_of_its_lists(capped):
 
 @pytest.mark.anyio
 async def test_the_mcp_server(capped, box):
-    box.exec("mkdir few many; touch few/{1..1000} many/{1..20000}; truncate -s 3M a.png")
-    box.exec("truncate -s 500M b.png b.txt; truncate -s 30000 a.txt")
+    box.exec("mkdir few many; touch few/{1..1000} many/{1..20000}")
+    box.run_python("from PIL import Image; Image.new('RGB', (9, 9)).save('a.png')")
+    box.exec("cp a.png b.png; truncate -s 30M a.png; yes | head -c 9M >b.txt")
+    box.exec("truncate -s 500M b.png b.txt; head -c 30000 b.txt >a.txt")
     async with connected(capped, box.thread, "http") as client:
 
         async def call(tool, **arguments):
@@ -249,8 +251,8 @@ async def test_the_mcp_server(capped, box):
         assert (await call("list_files", path="few")).endswith("[1000 in all.]")
         assert (await call("list_files", path="many")).endswith("more. Use a command.]")
         assert await call("read_file", path="a.png") == "image"
-        assert "3 MiB" in await call("read_file", path="b.png")
-        assert await call("read_file", path="a.txt") == "\0" * 30_000
+        assert "31,457,280 bytes" in await call("read_file", path="b.png")
+        assert await call("read_file", path="a.txt") == "y\n" * 15_000
         assert (await call("read_file", path="b.txt")).endswith("[More from offset 30000.]")
         assert "cut" not in await call("run_python", code="'x' * 29_990")
         shown = await call("run_python", code="for _ in range(99): display('x' * 99_999)")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import io
 import json
 import os
 import signal
@@ -33,6 +34,13 @@ class _Collector:
         self.dropped = 0
         self._room = MAX_DISPLAY // 2  # JSON makes text longer.
 
+    def start_again_if_full(self) -> None:
+        """Of an animation, the last frame matters most."""
+        if len(self.outputs) >= _MAX_OUTPUTS:
+            dropped = self.dropped + len(self.outputs)
+            self.clear()
+            self.dropped = dropped
+
     def add(self, bundle: dict[str, Any], is_result: bool) -> None:
         data = {}
         for kind, value in bundle.items():
@@ -41,7 +49,7 @@ class _Collector:
             elif not isinstance(value, str):  # Such as a plotly figure.
                 value = json.dumps(value, default=str, skipkeys=True)
             data[str(kind)] = _encodable(_ends(value, 1 << 20) if kind == "text/plain" else value)
-        size = sum(len(v) if v.isascii() else 6 * len(v) for v in data.values())
+        size = sum(len(v) if v.isascii() else len(json.dumps(v)) for v in data.values())
         if size > self._room or (len(self.outputs) >= _MAX_OUTPUTS and not is_result):
             self.dropped += 1
         elif data:
@@ -78,7 +86,7 @@ class _Publisher(DisplayPublisher):
         _collector.add(data, is_result=False)
 
     def clear_output(self, wait: bool = False) -> None:
-        pass
+        _collector.start_again_if_full()
 
 
 class _NoBrowser(webbrowser.BaseBrowser):
@@ -87,6 +95,16 @@ class _NoBrowser(webbrowser.BaseBrowser):
     def open(self, url: str, new: int = 0, autoraise: bool = True) -> bool:
         print(f"[The sandbox has no browser in which to open {url[:200]}]", file=sys.stderr)
         return False
+
+
+def _show_figures() -> None:
+    """After `matplotlib.use("Agg")`, which scripts often say, `show()` does nothing."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot and pyplot.get_fignums() and "inline" not in pyplot.get_backend():
+        for number in pyplot.get_fignums():
+            pyplot.figure(number).savefig(png := io.BytesIO(), format="png")
+            _collector.add({"image/png": png.getvalue()}, is_result=False)
+        pyplot.close("all")
 
 
 def _describe(error: BaseException) -> dict[str, str]:
@@ -100,7 +118,11 @@ def _describe(error: BaseException) -> dict[str, str]:
 
 
 class Shell(InteractiveShell):
-    system = InteractiveShell.system_raw  # `!command` writes straight to our output.
+    def system(self, command: str) -> None:
+        """`!command` writes straight to our output."""
+        self.system_raw(command)  # type: ignore[no-untyped-call]
+        if exit_code := self.user_ns["_exit_code"]:
+            print(f"[Exit code {exit_code}.]", file=sys.stderr)
 
     @classmethod
     def make(cls) -> Shell:
@@ -124,10 +146,12 @@ class Shell(InteractiveShell):
             try:
                 result = self.run_cell(code, store_history=True)  # type: ignore[no-untyped-call]
                 error = result.error_before_exec or result.error_in_exec
+                if ".show(" in code:
+                    _show_figures()
             finally:
                 signal.signal(signal.SIGINT, between_cells)
-        except KeyboardInterrupt as interruption:
-            error = interruption
+        except (KeyboardInterrupt, Exception) as raised:
+            error = raised
         return {
             "outputs": _collector.outputs,
             "dropped": _collector.dropped,
