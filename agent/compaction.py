@@ -15,6 +15,8 @@ You keep the notes on a conversation between a user and an agent, so that the ag
 without the conversation itself. Write the notes anew, taking in the next part. Keep what the user \
 asked for and corrected, what was done and found, exact figures, names and paths, and what is left \
 to do. Answer with the notes alone, in at most {words} words."""
+_SUMMARY = "[The conversation so far, in short. Go on from here.]"
+_NO_SUMMARY = "[No summary could be written. These are the conversation's two ends.]"
 _NOTES_TOKENS, _QUOTED_TOKENS, _LONGEST_QUOTE = 4000, 2000, 600
 _SMALL_WINDOW = 32_768
 
@@ -40,18 +42,13 @@ async def compact(
             return
         text, writer = "".join(map(as_text, older)), _Writer(models, model, window)
         try:
-            notes = (
-                f"[The conversation so far, in short. Go on from here.]\n{await writer.notes(text)}"
-            )
+            notes = f"{_SUMMARY}\n{await writer.notes(text)}"
         except NoSummary:
             if not must:
+                await _charge(thread, writer.replies)
                 raise
-            ends = both_ends(text, characters_for(window / 8, text))
-            notes = f"[No summary could be written. These are the conversation's two ends.]\n{ends}"
-        finally:
-            async with thread.lock:
-                if thread.run and writer.replies:
-                    await thread.commit(run=charged(thread.run_now(), *writer.replies))
+            notes = f"{_NO_SUMMARY}\n{both_ends(text, characters_for(window / 8, text))}"
+        await _charge(thread, writer.replies)
         quoted = _latest_messages(older, min(_QUOTED_TOKENS, window // 8))
         running = await _running_commands(thread)
         async with thread.lock:
@@ -61,21 +58,25 @@ async def compact(
             if document := thread.row["document"]:
                 sections.append(f"[The Thread Context Document:]\n{document}")
             if running:
-                listed = (f"{id}: {command}" for id, command in running.items())
-                sections.append("\n".join(["[These commands are still running:]", *listed]))
+                sections.append("\n".join(["[Commands that you left running:]", *running.values()]))
             data = {"through": older[-1].event, "text": "\n\n".join(sections)}
-            await thread.commit(
-                ("compacted", data | {"messages": quoted, "running": list(running)})
-            )
+            data |= {"messages": quoted, "running": list(running)}
+            await thread.commit(("compacted", data))
+
+
+async def _charge(thread: Thread, replies: list[Reply]) -> None:
+    async with thread.lock:
+        if thread.run:
+            await thread.commit(run=charged(thread.run_now(), *replies))
 
 
 async def _running_commands(thread: Thread) -> dict[str, str]:
-    """By id, those that the model left running and that have not ended since."""
+    """By id, a line for each command that the model left running, with its state now."""
     running = {}
     for id in [id for id, was_running in thread.history.commands.items() if was_running]:
         with suppress(SandboxdError):
-            if (info := await thread.box.command(id).info()).running:
-                running[id] = info.command
+            info = await thread.box.command(id).info()
+            running[id] = f"{id} ({'still running' if info.running else 'ended'}): {info.command}"
     return running
 
 

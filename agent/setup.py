@@ -14,6 +14,7 @@ from sandboxd.errors import Invalid, NotFound, suggestion
 
 from .history import tokens_in
 from .models import Models, Offer
+from .sources import FOLDER
 from .store import tables
 from .team import connections, resources
 from .team.specs import Agent, Choices, Settings
@@ -160,6 +161,8 @@ def _setup(db: Connection, thread: Thread, models: Models, revision: int | None)
     memories = _specs(db, workspace, "memories", agent.memories + (chosen.memories or []))
     skills = _specs(db, workspace, "skills", agent.skills + (chosen.skills or []))
     paragraphs = [_INSTRUCTIONS, agent.instructions]
+    if db.scalar(select(tables.sources.c.name).filter_by(thread=thread.id).limit(1)):
+        paragraphs.append(f"The user's files are in {FOLDER}.")
     if thread.row["project"]:
         paragraphs.append(
             "The files in /project are shared with this project's other conversations."

@@ -188,16 +188,17 @@ class Sources:
         rows = await self.rows(thread) if names else {}
         notes, shown = [], list[images.Prepared]()
         for index, row in enumerate(rows[name] for name in names if name in rows):
-            file, more = self._directory / row.digest, ""
+            file, path = self._directory / row.digest, f"{FOLDER}/{row.name}"
+            note = f"[Attached: {path}]"
             if images.is_image_name(row.name):
                 fits = row.size <= images.MAX_FILE and len(shown) < _MAX_SHOWN
                 if fits and (image := await asyncio.to_thread(_prepared, file)):
                     shown.append(image)
                 else:
-                    more = ", not shown"
+                    note = f"[Attached: {path}, not shown]"
             elif index < _MAX_PREVIEWS:
-                more = await asyncio.to_thread(_preview, file)
-            notes.append(f"[Attached: {FOLDER}/{row.name}{more}]")
+                note = await asyncio.to_thread(_preview, file, path) or note
+            notes.append(note)
         return "\n".join(notes), shown
 
 
@@ -205,8 +206,11 @@ def _prepared(file: Path) -> images.Prepared | None:
     return images.prepare(file.read_bytes())
 
 
-def _preview(file: Path) -> str:
-    """A short text whole, or a longer one's first lines. That saves the model a call or a guess."""
+def _preview(file: Path, path: str) -> str:
+    """A short text whole, or a longer one's first lines. That saves the model a call or a guess.
+
+    The text stays outside the square brackets, which the model takes for the system's words.
+    """
     with file.open("rb") as opened:
         content = opened.read(_PREVIEW_BYTES + 1)
     is_whole = len(content) <= _PREVIEW_BYTES
@@ -214,5 +218,6 @@ def _preview(file: Path) -> str:
         return ""
     lines = text.splitlines(keepends=True)
     if is_whole and len(lines) <= 4 * _PREVIEW_LINES:
-        return f", which holds:\n{fenced(text)}\n"
-    return f", a long file that begins:\n{fenced(''.join(lines[:_PREVIEW_LINES]))}\n"
+        return f"[Attached: {path}, which holds:]\n{fenced(text)}"
+    start = "".join(lines[:_PREVIEW_LINES])
+    return f"[Attached: {path}, a long file that begins:]\n{fenced(start)}"

@@ -134,6 +134,7 @@ class Thinker:
         reply = await self._models.ask(
             self._model, setup.instructions, turns, offers, lambda t: thread.show("text", t), most
         )
+        abilities = await self.abilities()  # A server that was down may have told them by now.
         if abilities.truncates and reply.input_tokens:
             last, self._last_request = self._last_request, (turns[0], reply.input_tokens)
             shrank = last and last[0] is turns[0] and reply.input_tokens < last[1]

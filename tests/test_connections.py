@@ -94,6 +94,16 @@ def test_schemas_are_rewritten_to_what_providers_take(connect, server, model, na
     )
 
 
+def test_a_malformed_or_circular_schema_does_no_harm(connect, server, model):
+    circle = {"anyOf": [{"$ref": "#/$defs/a"}] * 500}
+    server.tools = {
+        "circle": {"type": "object", "$defs": {"a": circle}} | circle,
+        "odd": {"type": "object", "anyOf": [{"properties": [1], "required": True}], "allOf": 1},
+    }
+    finish(connect())
+    assert model.offered["s__circle"]["properties"] == model.offered["s__odd"]["properties"] == {}
+
+
 def test_a_tool_that_the_provider_still_refuses_is_left_out(connect, server, model):
     server.tools = {"odata": {"type": "object", "properties": {"$filter": TEXT}}} | server.tools
 

@@ -247,6 +247,17 @@ def test_a_reply_to_a_request_that_ollama_has_cut_is_not_used(thread, model):
     assert model.requests[-1]["max_tokens"] < 4096
 
 
+def test_a_server_that_was_starting_is_asked_again(thread, model):
+    def start(_):
+        was_up, model.pages = bool(model.pages), ollama(4096)
+        return not was_up and Step("Loading model", status=503)
+
+    thread.update(model="ollama:local")
+    model.objection = start
+    finish(thread)
+    assert thread.context().window == 4096
+
+
 def test_a_summary_that_is_cut_off_replaces_nothing(thread, model):
     finish(thread, "Remember the otter.")
     model.summary = lambda _: Step("The user", ending="cut")

@@ -27,6 +27,7 @@ def test_sources_are_files_and_images_go_to_the_model(agent, thread, model, tmp_
     assert box.files.read(source.path) == b"a,b"
     finish(thread)
     assert source.path in model.heard and model.heard.count(";base64,") == 1
+    assert "which holds:]\\n```\\na,b\\n```" in model.heard
     thread.remove_source(source.name)
     assert not box.files.exists(source.path) and len(thread.sources()) == 2
     for name in ("a\n b", "a/b", "x" * 300):

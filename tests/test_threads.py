@@ -3,7 +3,7 @@ import pytest
 from sandboxd import errors
 
 from .harness import until
-from .harness.provider import MODELS, call, run, with_model
+from .harness.provider import MODELS, Step, call, run, with_model
 from .harness.watching import finish, texts
 from .test_inbox import busy
 
@@ -103,6 +103,16 @@ def test_compaction_keeps_the_run_the_transcript_and_the_document(start_daemon, 
     daemon.restart()
     assert thread.context() == before and before.system_and_tools > 200
     assert thread.compact().conversation < 100
+
+
+def test_a_run_can_be_stopped_while_it_compacts(thread, model):
+    finish(thread, "word " * 8000)
+    until(lambda: thread.info().summary)
+    model.window, model.asides, model.summary = 8000, [], lambda _: Step("No", fault="hang")
+    thread.send("Go.")
+    until(lambda: model.asides)
+    thread.stop()
+    assert thread.wait().status == "stopped" and texts(thread, "compacted") == []
 
 
 def test_a_long_message_does_not_crowd_a_short_one_out_of_a_summary(thread, model):

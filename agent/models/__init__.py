@@ -89,7 +89,10 @@ class Models:
         provider = await self.load(name)
         for attempt in range(_ATTEMPTS):
             try:
-                return await provider.ask(instructions, turns, tools, on_text, max_tokens)
+                reply = await provider.ask(instructions, turns, tools, on_text, max_tokens)
+                if attempt:  # A local server may have been starting when it was asked.
+                    await self.find_abilities(name)
+                return reply
             except ModelFailed as error:
                 on_text(None)
                 if isinstance(error, WindowExceeded) and error.window:

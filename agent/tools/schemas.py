@@ -1,8 +1,9 @@
 """Tools' JSON schemas, rewritten so that every provider takes them and small models follow them."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Schema = dict[str, Any]
 
 _COMBINERS = ("allOf", "anyOf", "oneOf")
@@ -30,7 +31,7 @@ def bare(schema: Schema, root: Schema | None = None) -> Schema:
 
 def portable(schema: Schema) -> Schema:
     """For a connection's tool, whose server checks the arguments against the original."""
-    return dict(_loosened(_as_one_object(schema, schema, depth=0)))
+    return dict(_loosened(_as_one_object(schema, schema, set())))
 
 
 def _resolved(schema: Schema, root: Schema) -> Schema:
@@ -44,15 +45,22 @@ def _resolved(schema: Schema, root: Schema) -> Schema:
     return target | rest if isinstance(target, dict) else rest
 
 
-def _as_one_object(schema: Schema, root: Schema, depth: int) -> Schema:
+def _member(schema: Schema, key: str, kind: type[T]) -> T:
+    """Empty if it is missing or of another type, as servers' schemas can be malformed."""
+    return schema[key] if isinstance(schema.get(key), kind) else kind()
+
+
+def _as_one_object(schema: Schema, root: Schema, followed: set[str]) -> Schema:
     """Anthropic and OpenAI want an object at the root, and no choice between schemas there."""
-    schema = _resolved(schema, root)
+    if (reference := _member(schema, "$ref", str)) not in followed:  # They may form a circle.
+        followed.add(reference)
+        schema = _resolved(schema, root)
     result = {k: v for k, v in schema.items() if k not in (*_COMBINERS, "enum", "not", "$schema")}
-    versions = {name: [each] for name, each in (schema.get("properties") or {}).items()}
-    required = list(schema.get("required") or [])
-    for combiner in _COMBINERS if depth < 4 else ():  # References may go round in a circle.
-        given = [each for each in schema.get(combiner) or [] if isinstance(each, dict)]
-        options = [_as_one_object(each, root, depth + 1) for each in given]
+    versions = {name: [each] for name, each in _member(schema, "properties", dict).items()}
+    required = [name for name in _member(schema, "required", list) if isinstance(name, str)]
+    for combiner in _COMBINERS:
+        given = [each for each in _member(schema, combiner, list) if isinstance(each, dict)]
+        options = [_as_one_object(each, root, followed) for each in given]
         for option in options:
             for name, each in option["properties"].items():
                 if each not in versions.setdefault(name, []):
@@ -85,5 +93,5 @@ def _loosened(schema: Any) -> Any:
     for key in result.keys() & _INNER_SCHEMAS:
         result[key] = _loosened(result[key])
     for key in result.keys() & _NAMED_SCHEMAS:
-        result[key] = {name: _loosened(each) for name, each in result[key].items()}
+        result[key] = {name: _loosened(each) for name, each in _member(result, key, dict).items()}
     return result
