@@ -174,7 +174,7 @@ def make_server(
         log_level="WARNING",
     )
 
-    commands = Commands()
+    commands = Commands(max_output=4 * _MAX_OUTPUT)  # Colours and redrawn bars shrink later.
 
     @server.tool(description=COMMAND_HELP)
     @_explained

@@ -41,7 +41,9 @@ class Commands:
     After a restart that is forgotten, and the model gets the output from its start.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_output: int = 10 << 20) -> None:
+        """`max_output` is how many bytes of each stream the sandbox keeps."""
+        self._max_output = max_output
         self._read: dict[tuple[str, str], tuple[int, int]] = {}
 
     def offsets(self, box: AsyncSandbox, id: str) -> tuple[int, int]:
@@ -53,7 +55,9 @@ class Commands:
     ) -> Report:
         """Run a bash command or, if it has been started under this id, attach to it."""
         env = {"PYTHONUNBUFFERED": "1"}  # Or a script that runs on would seem to print nothing.
-        work = box.exec(command, id=id, timeout=timeout, env=env, login=True)
+        work = box.exec(
+            command, id=id, timeout=timeout, env=env, login=True, max_output=self._max_output
+        )
         report = await self._attend(box, id, work, patience)
         if not report.error and _ENDS_BY_CHANGING_THE_SHELL.search(command.rstrip()[-500:]):
             report.text += f"\n{_NOT_KEPT}"
@@ -62,7 +66,8 @@ class Commands:
     async def run_cell(
         self, box: AsyncSandbox, id: str, code: str, timeout: float | None, patience: Patience
     ) -> Report:
-        report = await self._attend(box, id, box.run_python(code, id=id, timeout=timeout), patience)
+        work = box.run_python(code, id=id, timeout=timeout, max_output=self._max_output)
+        report = await self._attend(box, id, work, patience)
         if report.running:
             report.text += "\n[Python runs one cell at a time, so a new one would have to wait.]"
         return report

@@ -81,6 +81,8 @@ async def report_of(result: Result) -> Report:
     lines += [*notes, raised]
     if shown and not any(lines):
         lines.append("[The cell displayed what follows.]")
+    if result.truncated:
+        lines.append(f"[It printed {result.stdout_size + result.stderr_size:,} bytes in all.]")
     if result.timed_out:
         lines.append("[It timed out.]")
     elif result.exit_code and not raised:
