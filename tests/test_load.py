@@ -23,7 +23,8 @@ def test_runs_at_once_lose_no_event(start_daemon, provider, model, count):
     def step(request):
         said, *rest = [m["content"] for m in request["messages"] if m["role"] in ("user", "tool")]
         everyone.wait()
-        return run(f"echo {said}") if len(rest) < 3 else Step(f"Done with {rest[-1]}")
+        echo = run(f"echo {said} # {len(rest)}")  # A call that is repeated would get a remark.
+        return echo if len(rest) < 3 else Step(f"Done with {rest[-1]}")
 
     def converse(number):
         thread, heard = client.create_thread(), []

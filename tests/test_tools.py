@@ -23,23 +23,23 @@ def test_a_long_command_gives_the_turn_back_and_runs_on(start_daemon, provider, 
     daemon = start_daemon(**with_model(provider, command_wait_seconds=1))
     thread = daemon.client.create_thread()
     box = daemon.client.sandbox(thread.id)
-    job = "mkfifo go; echo first; read <go; echo second; read <go; echo third; exit 3"
+    job = "mkfifo a b; echo first; read <a; echo second; read <b; echo third; exit 3"
     model.will(Step(calls=run(job).calls + run("echo too early").calls))
     finish(thread)
     begun, skipped = texts(thread, "result")
     assert begun.startswith("first\n[It is still running") and "not made" in skipped
     assert "wait_for_command" in model.offered and "stop_command" not in str(model.requests[0])
 
-    def wait():
-        box.exec("echo >go")
+    def wait(pipe):
+        box.exec(f"echo >{pipe}")
         model.will(call("wait_for_command", id=id_in(begun)))
         finish(thread)
         return texts(thread, "result")[-1]
 
-    assert wait().startswith("second\n[It is still running")
+    assert wait("a").startswith("second\n[It is still running")
     thread.compact()
     daemon.restart()
-    assert wait().endswith("third\n[Exit code 3.]") and id_in(begun) in str(model.requests[-2])
+    assert wait("b").endswith("third\n[Exit code 3.]") and id_in(begun) in str(model.requests[-2])
 
 
 def test_a_steer_is_heard_while_a_server_runs_and_the_model_can_stop_it(thread, box, use, model):
