@@ -81,11 +81,12 @@ async def report_of(result: Result) -> Report:
     lines += [*notes, raised]
     if shown and not any(lines):
         lines.append("[The cell displayed what follows.]")
-    if result.truncated:
-        lines.append(f"[It printed {result.stdout_size + result.stderr_size:,} bytes in all.]")
     if result.timed_out:
         lines.append("[It timed out.]")
     elif result.exit_code and not raised:
         lines.append(f"[Exit code {result.exit_code}.]")
-    text = result.report_lines(await drawn(result.stdout), await drawn(result.stderr), *lines)
+    size = result.stdout_size + result.stderr_size
+    opening = f"[It printed {size:,} bytes in all.]" if result.truncated else None
+    stdout, stderr = await drawn(result.stdout), await drawn(result.stderr)
+    text = result.report_lines(opening, stdout, stderr, *lines)
     return Report(text, bool(result.exit_code), shown, network=result.network)

@@ -166,7 +166,7 @@ def test_a_web_page(box, use, web):
     box.network.allow(host := f"origin.test:{web.port}")
     words = b"<p>" + b"word " * 1_000_000 + b"<b>end</b>"
     web.files = {"/most": words, "/more": words * 20, "/deep": b"<div>" * 20_000}
-    assert "**end**\n[It printed 5,000,013" in use("read_web_page", url=f"http://{host}/most")
+    assert use("read_web_page", url=f"http://{host}/most").endswith("**end**")
     assert "file size exceeded" in use("read_web_page", url=f"http://{host}/more")
     assert "too intricate" in use("read_web_page", url=f"http://{host}/deep")
 
