@@ -134,12 +134,11 @@ class Loop:
         use = Use(thread, call, self.setup, self._briefing.library, self._turn_is_due)
         return await tool.run(use, call.arguments)
 
-    async def _turn_is_due(self, wish: float | None) -> None:
+    async def _turn_is_due(self, seconds: float | None) -> None:
         """Returns when the model should stop waiting for a command."""
-        thread, seconds = (
-            self.thread,
-            self._models.settings.command_wait_seconds if wish is None else wish,
-        )
+        thread = self.thread
+        if seconds is None:
+            seconds = self._models.settings.command_wait_seconds
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds) as patience:
                 await asyncio.sleep(_QUICK_SECONDS)

@@ -79,7 +79,7 @@ class Thinker:
             keep, note = 0, _NO_IMAGES
         elif (fitting := _fitting(sizes)) < len(sizes):
             # Half go at once, as each change to old turns empties the provider's cache.
-            unseen = sum(len(turn.images) for turn in history.unanswered)
+            unseen = _image_count(history.unanswered)
             keep, note = min(fitting, max(unseen, fitting // 2)), _OLD_IMAGES
         else:
             return
@@ -107,7 +107,6 @@ class Thinker:
         """
         thread, history = self._thread, self._thread.history
         heard, turns, notes = thread.last_event, list(history.turns), list[Note]()
-        unseen = sum(len(turn.images) for turn in history.unanswered)
         sent = turns
         while True:
             offers = [offer for offer in setup.offers if offer.name not in self._refused_tools]
@@ -118,7 +117,8 @@ class Thinker:
                     self._refused_tools.add(name)
                     async with thread.lock:
                         await thread.commit(("tool_left_out", {"name": name, "text": str(error)}))
-                elif count := sum(len(turn.images) for turn in sent):
+                elif count := _image_count(sent):
+                    unseen = _image_count(history.unanswered)
                     keep = unseen if 0 < unseen < count else count // 2
                     note = _OLD_IMAGES if keep else _NO_IMAGES
                     sent = with_latest_images(turns, keep, note)
@@ -176,6 +176,10 @@ def _advice(reply: Reply) -> str | None:
     if reply.cut:
         return _CUT_CALL.format(reply.cut_call) if reply.cut_call else _CUT_TEXT
     return None if reply.parts else _EMPTY
+
+
+def _image_count(turns: list[Turn]) -> int:
+    return sum(len(turn.images) for turn in turns)
 
 
 def _fitting(sizes: list[int]) -> int:
