@@ -56,7 +56,8 @@ class Briefing:
         if kind in (None, "output", "table") and (output := await self.library.named(thread, name)):
             path = f"{HOME}/library/{output.name}"
             try:
-                await thread.box.files.upload(self.library.path(output), path)
+                async with self.library.content.as_file(output.digest) as file:
+                    await thread.box.files.upload(file, path)
             except (SandboxdError, OSError) as error:
                 return f"[The {output.kind} {output.name} could not be fetched: {error}]"
             return f"[A copy of the {output.kind} {output.name} ({output.id}) is at {path}.]"

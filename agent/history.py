@@ -46,11 +46,13 @@ class Call:
     name: str
     arguments: str
     """JSON, if the model got it right."""
+    nonce: str = ""
+    """Random, because a thread that is restored from a backup uses its keys a second time."""
 
     @property
     def command_id(self) -> str:
         """The same after a restart, so the call attaches to its command instead of repeating it."""
-        return f"call-{self.key}"
+        return f"call-{self.key}{self.nonce}"
 
 
 @dataclass(eq=False)
@@ -119,6 +121,8 @@ class History:
         self.turns: list[Turn] = []
         self.calls: dict[str, Call] = {}
         """Those without a result, in order."""
+        self.latest_input = 0
+        """The event of the latest message or result."""
         self.started: set[str] = set()
         self.requests: dict[str, Request] = {}
         self.hosts_of_call: dict[str, str] = {}
@@ -151,6 +155,8 @@ class History:
 
     def add(self, event: Event) -> None:
         id, data = event.id or 0, event.data
+        if event.type in ("message", "result"):
+            self.latest_input = id
         match event.type:
             case "message":
                 text = "\n\n".join(filter(None, [data["text"], data["note"]]))
@@ -224,10 +230,11 @@ class History:
             self.tokens -= unheard[-1].tokens
         self._append(turn)
         self.tokens = data["tokens"] or self.tokens
+        nonce = data.get("nonce", "")
         for number, part in enumerate(turn.parts):
             if part["type"] == "call":
                 key = f"{id}.{number}"
-                self.calls[key] = Call(key, part["id"], part["name"], part["arguments"])
+                self.calls[key] = Call(key, part["id"], part["name"], part["arguments"], nonce)
         for late in reversed(unheard):
             late.event = id
             self._say(late)

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from sandboxd.errors import ConnectionFailed, SandboxdError, suggestion
+from sandboxd.errors import ConnectionFailed, Full, SandboxdError, suggestion
 from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
 
@@ -56,16 +56,13 @@ class Loop:
     async def work(self) -> None:
         """Until the model has answered, or a person is needed."""
         thread, history = self.thread, self.thread.history
-        await self._place_sources()
-        await thread.files_saved()
-        if not history.calls:  # Or a command may be running, and its end will be saved.
-            save_files(thread, self._tasks)
+        await self._take_in_messages()
         while not history.requests:
             if history.calls:
                 await self._call(next(iter(history.calls.values())))
                 continue
             if await inbox.steer(thread, self._briefing, self.setup):
-                await self._place_sources()
+                await self._take_in_messages()
                 await self._review_tools()
             elif history.answered:
                 break
@@ -75,9 +72,15 @@ class Loop:
             await self._thinker.step(self.setup)
         await thread.files_saved()
 
-    async def _place_sources(self) -> None:
+    async def _take_in_messages(self) -> None:
+        """Place their sources, and save the files as people have left them."""
+        thread = self.thread
+        after = thread.history.latest_input
         with suppress(OSError):  # The agent may have put something in their way.
-            await self._briefing.sources.place(self.thread)
+            await self._briefing.sources.place(thread)
+        await thread.files_saved()
+        if not thread.history.calls:  # Or a command may be running, and its end will be saved.
+            save_files(thread, self._tasks, after)
 
     async def _review_tools(self) -> None:
         """Offer the tools that have become useful. All else stays as the run began."""
@@ -92,7 +95,7 @@ class Loop:
         except NeedsAnswer as need:
             await requests.ask(thread, call.key, *need.args)
             return
-        except ConnectionFailed:
+        except (ConnectionFailed, Full):
             raise
         except (SandboxdError, OSError, ValueError) as error:
             outcome = Outcome(f"[{error}]", error=True)
@@ -169,19 +172,22 @@ class Loop:
         return both_ends(text, most, where)
 
 
-def save_files(thread: Thread, tasks: Tasks) -> None:
-    """Take a checkpoint, while the model thinks."""
-    thread.saving = tasks.start("take a checkpoint", _checkpoint(thread, thread.last_event))
+def save_files(thread: Thread, tasks: Tasks, after: int | None = None) -> None:
+    """Take a checkpoint while the model thinks. It stands for the events from `after` on."""
+    thread.saving = tasks.start(
+        "take a checkpoint", _checkpoint(thread, after or thread.last_event)
+    )
 
 
 async def _checkpoint(thread: Thread, after: int) -> None:
     """So that a fork from any event since the last one gets the files of that time."""
-    data: dict[str, Any] = {"after": after}
+    made, data = None, dict[str, Any](after=after, id=None)
     try:
-        data["id"] = (await thread.box.checkpoints.take("agent", if_changed=True)).id
+        made = await thread.box.checkpoints.take("agent", if_changed=True, automatic=True)
+        data["id"] = made.id
     except (SandboxdError, OSError) as error:
-        data |= {"id": None, "problem": str(error)}
-    if data["id"] is None or data["id"] != thread.checkpoint:
+        data["problem"] = str(error)
+    if not made or made != thread.checkpoint:
         async with thread.lock:
             await thread.commit(("checkpoint", data))
-        thread.checkpoint = data["id"]
+        thread.checkpoint = made

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from sandboxd.agent_records import Message, Run, RunStatus
-from sandboxd.errors import Conflict, DiskFull, Invalid, SandboxdError
+from sandboxd.errors import Conflict, DiskFull, Full, Invalid, SandboxdError
 from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
 
@@ -33,6 +33,7 @@ NO_MODEL = (
     " restart sandboxd. Sandboxes work without one."
 )
 _HEARTBEAT_SECONDS = 10
+_RETRY_SECONDS = 1
 
 
 def settling(thread: Thread, outputs: dict[str, str], why: str) -> list[Note]:
@@ -45,6 +46,24 @@ def settling(thread: Thread, outputs: dict[str, str], why: str) -> list[Note]:
         text = f"{both_ends(outputs.get(call.key, ''), 4000)}\n[{why} This call {state}.]".lstrip()
         notes.append(result_note(call, Outcome(text, error=True)))
     return notes
+
+
+async def _waiting_for_room(thread: Thread, work: Callable[[], Awaitable[None]]) -> None:
+    """Begin the work again for as long as the host is full. That time does not count."""
+    refused_at, events_then = 0.0, -1
+    while True:
+        try:
+            return await work()
+        except DiskFull:
+            raise
+        except Full as full:
+            if events_then != thread.last_event:
+                log.info("A run waits for room on the host", extra={"thread_id": thread.id})
+                thread.show("output", f"[Waiting for room. {full}]\n")
+            elif thread.running_since:  # It has done nothing since it was last refused.
+                thread.running_since += time.monotonic() - refused_at
+            refused_at, events_then = time.monotonic(), thread.last_event
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
 class Runs:
@@ -136,11 +155,11 @@ class Runs:
     async def _work(self, thread: Thread) -> None:
         model = await self._admit_model(thread)
         setup = await setup_of(thread, self.models, thread.run_now().revision)
-        await thread.ensure_sandbox()
+        await _waiting_for_room(thread, thread.ensure_sandbox)
         await self.models.find_abilities(model)
         loop = Loop(thread, setup, model, self.models, self._briefing, self.tasks)
         while True:
-            await loop.work()
+            await _waiting_for_room(thread, loop.work)
             async with thread.lock:  # So that no message or answer comes between look and leap.
                 if thread.history.requests:
                     del self._drivers[thread]

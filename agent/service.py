@@ -10,6 +10,7 @@ from sandboxd.daemon.server import Host
 from sandboxd.settings import read
 from sandboxd.store import Store
 
+from . import contents
 from .api import console, messages, outputs, resources, sources, threads
 from .briefing import Briefing
 from .models import Models
@@ -30,9 +31,8 @@ async def serving(host: Host) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         store = Store(host.state / "agent.db", "agent.store")
         stack.callback(store.close)
-        briefing = Briefing(
-            Sources(store, host.state / "sources"), Library(store, host.state / "outputs")
-        )
+        await contents.join(host.content, store, host.state)
+        briefing = Briefing(Sources(store, host.content), Library(store, host.content))
         runs = Runs(Models(read(Settings)), briefing)
         clients: dict[str, AsyncClient] = {}
 
@@ -55,7 +55,7 @@ async def serving(host: Host) -> AsyncIterator[None]:
         add_routes(host.app)
         stack.push_async_callback(close_clients)
         stack.push_async_callback(runs.tasks.cancel)
-        runs.tasks.start("keep the runs going", everything.keep_going())
+        runs.tasks.start("keep the runs going", everything.keep_going(host.daemon_id))
         if runs.models.default:
             runs.tasks.start("load the model", runs.models.load(runs.models.default))
         yield

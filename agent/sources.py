@@ -1,27 +1,25 @@
 """The files that people give a thread. They are stored once by content, and put in its sandbox."""
 
 import asyncio
-import hashlib
-import os
-import shutil
 import unicodedata
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Delete, Row, Table, func, select
 
 from sandboxd.agent_records import Source
+from sandboxd.content.store import Content
 from sandboxd.errors import Invalid, NotFound, TooLarge, TooMany
 from sandboxd.guest import HOME
 from sandboxd.store import Store
 from sandboxd.toolkit import files, images
 from sandboxd.toolkit.text import fenced
 
+from .contents import HOLDER
 from .names import check_characters
+from .store.tables import events, past_sources, threads
 from .store.tables import sources as table
 from .thread import Thread, now
 
@@ -45,10 +43,10 @@ def check_name(name: str) -> str:
     return name
 
 
-def _require_room(used: int, size: int, known: bool, whose: str = "This thread") -> None:
+def _require_room(used: int, size: int, known: bool) -> None:
     if used + size > LIMIT:
         raise TooLarge(
-            f"{whose} has {used:,} bytes of sources, and this upload of"
+            f"This thread has {used:,} bytes of sources, and this upload of"
             f" {'' if known else 'at least '}{size:,} would pass the limit of {LIMIT:,} (100 MB)."
             " Split the file, compress it, or give a link that the sandbox can fetch."
         )
@@ -62,6 +60,41 @@ def _used(db: Connection, thread: str, without: str) -> int:
     return size or 0
 
 
+def _replace(db: Connection, thread: str, name: str, digest: str, size: int) -> None:
+    """In this thread alone. The old content stays if a fork from some message would need it."""
+    _require_room(_used(db, thread, name), size, True)
+    row = {"name": name, "owner": thread, "digest": digest, "size": size, "created_at": now()}
+    old = db.execute(table.delete().filter_by(thread=thread, name=name).returning(table)).first()
+    last_said = db.scalar(select(func.max(events.c.at)).filter_by(thread=thread, type="message"))
+    if old and last_said and last_said >= old.created_at:
+        kept = {key: value for key, value in old._mapping.items() if key in past_sources.c}
+        db.execute(past_sources.insert(), kept | {"replaced_at": row["created_at"]})
+    # The same content again still replaces the copy in the sandbox.
+    db.execute(table.insert(), row | {"thread": thread, "announced": False, "needs_placing": True})
+
+
+def _delete(db: Connection, thread: str, name: str) -> list[str]:
+    """Every version that the thread has had, here and in its forks. Returns who had one in use."""
+    owners = {
+        owner
+        for versions in (table, past_sources)
+        for owner in db.scalars(select(versions.c.owner).filter_by(thread=thread, name=name))
+    }
+    family = select(threads.c.id).filter_by(id=thread).cte(recursive=True)
+    family = family.union(select(threads.c.id).where(threads.c.forked_from == family.c.id))
+
+    def removal(versions: Table) -> Delete:
+        is_inherited = versions.c.owner.in_(owners) & versions.c.thread.in_(select(family))
+        return (
+            versions.delete()
+            .filter_by(name=name)
+            .where((versions.c.owner == thread) | is_inherited)
+        )
+
+    db.execute(removal(past_sources))
+    return list(db.scalars(removal(table).returning(table.c.thread)))
+
+
 @dataclass(eq=False)
 class _Upload:
     thread: str
@@ -70,11 +103,8 @@ class _Upload:
 
 
 class Sources:
-    def __init__(self, store: Store, directory: Path) -> None:
-        self._store, self._directory = store, directory
-        self._incoming = directory / "incoming"
-        shutil.rmtree(self._incoming, ignore_errors=True)
-        self._incoming.mkdir(parents=True)
+    def __init__(self, store: Store, content: Content) -> None:
+        self._store, self.content = store, content
         self._uploads: set[_Upload] = set()
 
     async def rows(self, thread: Thread) -> dict[str, Row[tuple[object, ...]]]:
@@ -85,16 +115,15 @@ class Sources:
         rows = (await self.rows(thread)).values()
         return [Source(r.name, r.size, f"{FOLDER}/{r.name}", r.created_at) for r in rows]
 
-    async def path(self, thread: Thread, name: str) -> Path:
+    async def get(self, thread: Thread, name: str) -> Row[tuple[object, ...]]:
         if not (row := (await self.rows(thread)).get(check_name(name))):
             raise NotFound(f"This thread has no source {name!r}.")
-        return self._directory / str(row.digest)
+        return row
 
     async def put(
         self, thread: Thread, name: str, declared: int | None, body: AsyncIterator[bytes]
-    ) -> tuple[Source, list[str]]:
-        """And the threads whose sources changed."""
-        upload, digest, size = _Upload(thread.id, name, declared or 0), hashlib.sha256(), 0
+    ) -> Source:
+        upload, size = _Upload(thread.id, name, declared or 0), 0
         used = await self._store.transact(lambda db: _used(db, thread.id, name))
 
         def check() -> None:
@@ -104,57 +133,27 @@ class Sources:
         check()
         self._uploads.add(upload)
         try:
-            with NamedTemporaryFile(dir=self._incoming) as file:
+            with self.content.intake(HOLDER) as intake:
                 async for piece in body:
                     size += len(piece)
                     upload.size = max(upload.size, size)
                     if declared is None:
                         check()
-                    digest.update(piece)
-                    file.write(piece)
-                file.flush()
-                await asyncio.to_thread(os.fsync, file.fileno())
-                saved = {"digest": digest.hexdigest(), "size": size}
-                sharers = await self._store.transact(
-                    lambda db: self._add(db, upload, file.name, saved)
-                )
-                return Source(name, size, f"{FOLDER}/{name}", now()), sharers
+                    await intake.write(piece)
+                digest, _ = await intake.end()
+                await intake.flush()
+                await self._store.transact(lambda db: _replace(db, thread.id, name, digest, size))
         finally:
             self._uploads.discard(upload)
-
-    def _add(
-        self, db: Connection, upload: _Upload, file: str, saved: dict[str, object]
-    ) -> list[str]:
-        mine = table.c.name == upload.name, table.c.owner == upload.thread
-        sharers = list({upload.thread, *db.scalars(select(table.c.thread).where(*mine))})
-        for thread in sharers:
-            whose = "This thread" if thread == upload.thread else f"The fork {thread}"
-            _require_room(_used(db, thread, upload.name), upload.size, True, whose)
-        db.execute(table.delete().where(table.c.thread.in_(sharers), table.c.name == upload.name))
-        row = {"name": upload.name, "owner": upload.thread, "announced": False, "created_at": now()}
-        for thread in sharers:  # The same content again still replaces the uploader's own copy.
-            own = {"thread": thread, "needs_placing": thread == upload.thread}
-            db.execute(table.insert(), row | saved | own)
-        with suppress(FileExistsError):
-            os.link(file, self._directory / str(saved["digest"]))
-        return sharers
+        self.content.collector.run_soon()
+        return Source(name, size, f"{FOLDER}/{name}", now())
 
     async def delete(self, thread: Thread, name: str) -> list[str]:
-        """For the forks that share it too. A fork's deletion leaves the original alone."""
-        await self.path(thread, name)
-        shared = (table.c.owner == thread.id) | (table.c.thread == thread.id)
-        removal = table.delete().where(table.c.name == name, shared).returning(table.c.thread)
-        return [row.thread for row in await self._store.read(removal)]
-
-    async def collect(self) -> None:
-        """On the store's thread, so that no upload can come between."""
-
-        def sweep(db: Connection) -> None:
-            wanted = {self._incoming.name, *db.scalars(select(table.c.digest))}
-            for name in set(os.listdir(self._directory)) - wanted:
-                (self._directory / name).unlink()
-
-        await self._store.transact(sweep)
+        """For its forks too, but not for the thread that it is a fork of. Returns who had it."""
+        await self.get(thread, name)
+        sharers = await self._store.transact(lambda db: _delete(db, thread.id, name))
+        self.content.collector.run_soon()
+        return sharers
 
     async def place(self, thread: Thread) -> None:
         """Bring the sandbox's copies up to date. What the agent did to the others stays."""
@@ -175,7 +174,8 @@ class Sources:
                     await copies.remove(f"{FOLDER}/{name}")
             for name, digest in wanted.items():
                 if placed.get(name) != digest or name in again:
-                    await copies.upload(self._directory / digest, f"{FOLDER}/{name}")
+                    async with self.content.as_file(digest) as file:
+                        await copies.upload(file, f"{FOLDER}/{name}")
             await copies.write(_PLACED, _LISTING.dump_json(wanted))
             done = table.update().filter_by(thread=thread.id).where(table.c.name.in_(again))
             async with thread.lock:
@@ -188,31 +188,30 @@ class Sources:
         rows = await self.rows(thread) if names else {}
         notes, shown = [], list[images.Prepared]()
         for index, row in enumerate(rows[name] for name in names if name in rows):
-            file, path = self._directory / row.digest, f"{FOLDER}/{row.name}"
+            path = f"{FOLDER}/{row.name}"
             note = f"[Attached: {path}]"
             if images.is_image_name(row.name):
                 fits = row.size <= images.MAX_FILE and len(shown) < _MAX_SHOWN
-                if fits and (image := await asyncio.to_thread(_prepared, file)):
+                if fits and (image := await self._prepared(row.digest)):
                     shown.append(image)
                 else:
                     note = f"[Attached: {path}, not shown]"
             elif index < _MAX_PREVIEWS:
-                note = await asyncio.to_thread(_preview, file, path) or note
+                note = (
+                    _preview(await self.content.read(row.digest, _PREVIEW_BYTES + 1), path) or note
+                )
             notes.append(note)
         return "\n".join(notes), shown
 
+    async def _prepared(self, digest: str) -> images.Prepared | None:
+        return await asyncio.to_thread(images.prepare, await self.content.read(digest))
 
-def _prepared(file: Path) -> images.Prepared | None:
-    return images.prepare(file.read_bytes())
 
-
-def _preview(file: Path, path: str) -> str:
+def _preview(content: bytes, path: str) -> str:
     """A short text whole, or a longer one's first lines. That saves the model a call or a guess.
 
     The text stays outside the square brackets, which the model takes for the system's words.
     """
-    with file.open("rb") as opened:
-        content = opened.read(_PREVIEW_BYTES + 1)
     is_whole = len(content) <= _PREVIEW_BYTES
     if not (text := files.text_of(content, is_whole)):
         return ""

@@ -1,6 +1,7 @@
 """The model's step in a run: make the context fit, ask, and store the reply or say why not."""
 
 import re
+import secrets
 from contextlib import suppress
 from dataclasses import replace
 
@@ -26,7 +27,7 @@ _CUT_CALL = (
 
 def reply_note(reply: Reply, heard: int, tokens: int = 0) -> Note:
     data = {"text": reply.text, "parts": reply.parts, "cut": reply.cut, "origin": reply.origin}
-    return "reply", data | {"heard": heard, "tokens": tokens}
+    return "reply", data | {"heard": heard, "tokens": tokens, "nonce": f"-{secrets.token_hex(3)}"}
 
 
 class Thinker:

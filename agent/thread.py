@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Executable, bindparam, func, select
 from sandboxd import AsyncSandbox
 from sandboxd.agent_records import Event, Message, Run, ThreadInfo
 from sandboxd.errors import NotFound
+from sandboxd.records import Checkpoint
 from sandboxd.store import Store
 from sandboxd.tasks import Changes
 from sandboxd.toolkit.commands import Commands
@@ -66,7 +67,8 @@ class Thread:
         self.commands = Commands()
         self.deleted = self.compact_soon = False
         self.saving: asyncio.Task[None] | None = None
-        self.checkpoint: int | None = None
+        self.checkpoint: Checkpoint | None = None
+        """The latest that an event names."""
         self.run: Run | None = None
         """The active one."""
         self.running_since: float | None = None

@@ -5,6 +5,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,7 +15,7 @@ from sandboxd import AsyncClient
 from sandboxd.errors import Conflict, Full, NotFound, SandboxdError
 from sandboxd.store import Store
 
-from . import forking, requests, setup
+from . import forking, inbox, requests, setup
 from .briefing import Briefing
 from .runs import Runs, settling
 from .store import tables
@@ -24,7 +25,8 @@ from .team.specs import Agent, Choices, Settings
 from .thread import Thread, now
 
 _PAUSE_SECONDS = 0.5
-_FORKED = "This is a fork. It has the files, but no Python variables, processes or grants."
+_FORKED = "This is a fork. It has files of its own, but no Python variables, processes or grants."
+_RESTORED = "The state was restored from a backup."
 
 
 class Threads:
@@ -80,21 +82,19 @@ class Threads:
     async def fork(self, source: Thread, at: int | str | None) -> Thread:
         """`at` is an event's id or a message's. None is the end."""
         await source.files_saved()
-        row = source.row | _new_row(source.workspace)
+        moment = await self.store.transact(lambda db: forking.moment_of(db, source, at))
+        await source.ensure_sandbox()
+        await source.box.wake()  # Also if it has never been used: the fork takes its policy.
+        files = await forking.files_of(source, moment)
+        row = source.row | _new_row(source.workspace) | {"document": moment.document}
         row |= {name: source.row[name] for name in ("title", "settings", "family", "session")}
         row |= {"forked_from": source.id, "named_by_person": source.row["named_by_person"]}
-        last, saved, row["document"] = await self.store.transact(
-            lambda db: forking.as_of(db, source, at)
-        )
-        if saved and not saved["id"]:
-            raise Conflict(f"The files of that time were not saved: {saved['problem']}")
         orphan = {"id": row["id"], "workspace": source.workspace}
         self._forking.add(row["id"])
         try:
             await self.store.write(orphans.insert().values(orphan))
-            if saved:
-                await source.box.fork(row["id"], checkpoint=saved["id"])
-            await self.store.transact(lambda db: forking.copy(db, source.id, row, last))
+            await source.box.fork(row["id"], checkpoint=files.checkpoint)
+            await self.store.transact(lambda db: forking.copy(db, source.id, row, moment))
         except SandboxdError:
             await self._bury(**orphan)
             raise
@@ -103,9 +103,12 @@ class Threads:
         fork = await self.get(source.workspace, row["id"])
         async with fork.lock:
             notes = settling(fork, {}, "The thread was forked here.")
-            notes += [("note", {"text": _FORKED})] * bool(saved)
-            notes += [("checkpoint", saved)] * bool(saved)  # Its own event may have come later.
-            await fork.commit(*notes, ("forked", {"thread": source.id, "at": last}))
+            if moment.saved:
+                notes.append(("note", {"text": f"{_FORKED} {files.caveat}".strip()}))
+            if files.checkpoint:  # The event that names it may have come after that moment.
+                notes.append(("checkpoint", {"after": files.since_event, "id": files.checkpoint}))
+            forked = {"thread": source.id, "at": moment.event, "notice": files.caveat}
+            await fork.commit(*notes, ("forked", forked))
         await self.sources.place(fork)
         return fork
 
@@ -136,19 +139,21 @@ class Threads:
                     f"This is the last thread of {project!r}. Delete the project instead."
                 )
             await others[0].ensure_sandbox()  # The project's files last only while one has them.
-            return await self._remove(thread)
+            return await self._remove(thread, project_stays=True)
 
-    async def _remove(self, thread: Thread) -> None:
+    async def _remove(self, thread: Thread, project_stays: bool = False) -> None:
         await thread.files_saved()  # Or it would make the sandbox again.
         async with thread.placing, thread.lock:
             if thread.run:
                 raise Conflict("A run is active in this thread. Stop it first.")
+            if project_stays:  # This fails if the other sandboxes have just been deleted.
+                await thread.box.delete()
             orphan = {"id": thread.id, "workspace": thread.workspace}
             removal = threads.delete().filter_by(id=thread.id)
             await thread.commit(also=[removal, orphans.insert().values(orphan)])
             thread.deleted = True
         await self._bury(**orphan)
-        await self.sources.collect()
+        self.sources.content.collector.run_soon()
 
     async def _bury(self, id: str, workspace: str) -> None:
         try:
@@ -158,19 +163,25 @@ class Threads:
             raise
         await self.store.write(orphans.delete().filter_by(id=id))
 
-    async def keep_going(self) -> None:
+    async def keep_going(self, daemon_id: str) -> None:
         """Take up what was left undone: at the start, and whenever a full disk has room again."""
         while True:
             self.store.refused.clear()
-            self.runs.tasks.start("resume the runs", self._resume())
+            self.runs.tasks.start("resume the runs", self._resume(daemon_id))
             await self.store.refused.wait()
             await asyncio.sleep(_PAUSE_SECONDS)
             while not self.store.has_room():  # noqa: ASYNC110
                 await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _resume(self) -> None:
+    async def _resume(self, daemon_id: str) -> None:
         due = select(tables.messages.c.thread).filter_by(state="waiting")
         active = threads.c.status.in_(["running", "waiting"]) | threads.c.id.in_(due)
+        if (known := await self.store.read(tables.daemon.select())) != [(daemon_id,)]:
+            for row in await self.store.read(threads.select().where(active)) if known else []:
+                await self._stop_restored(await self.get(row.workspace, row.id))
+            await self.store.write(
+                tables.daemon.delete(), tables.daemon.insert().values(id=daemon_id)
+            )
         leftovers = await self.store.read(
             orphans.select().where(orphans.c.id.not_in([*self._forking]))
         )
@@ -178,7 +189,12 @@ class Threads:
             self.runs.tasks.start(f"resume {row.id}", self.sync(row.workspace, row.id))
         for row in leftovers:
             await self._bury(row.id, row.workspace)
-        await self.sources.collect()
+
+    async def _stop_restored(self, thread: Thread) -> None:
+        """The original may have gone on with this work, so it is not done a second time."""
+        async with thread.lock:
+            await self.runs.stop(thread, _RESTORED, keep_queue=True)
+            await inbox.save(thread, [replace(message, state="kept") for message in thread.inbox])
 
     async def sync(self, workspace: str, id: str) -> None:
         """Let a thread hear of its sandbox's questions, and go on if it can."""

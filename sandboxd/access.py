@@ -43,16 +43,20 @@ def require(role: Role) -> None:
         raise Forbidden(f"This takes the role {role}, and the token has {caller.get().role}.")
 
 
+def is_host_admin() -> bool:
+    return has(Role.ADMIN) and (caller.get().id == _FIRST or workspace() == DEFAULT)
+
+
 def require_host_admin(what: str) -> None:
     """For what reaches beyond one workspace."""
     require(Role.ADMIN)
-    if caller.get().id != _FIRST and workspace() != DEFAULT:
+    if not is_host_admin():
         raise Forbidden(f"Only an admin of the {DEFAULT} workspace can {what}.")
 
 
-def require_first() -> None:
+def require_first(does: str = "administers workspaces") -> None:
     if caller.get().id != _FIRST:
-        raise Forbidden("Only the daemon's first token administers workspaces.")
+        raise Forbidden(f"Only the daemon's first token {does}.")
 
 
 def new_secret() -> str:
@@ -154,8 +158,8 @@ class Tokens:
         """By a token's id, or all of a member's."""
         if not (ids := {token.id for token in self.all() if name in (token.id, token.member)}):
             raise NotFound(f"There is no token or member {name!r}.")
-        await self._store.write(table.delete().where(table.c.id.in_(ids)))
         self._by_digest = {key: t for key, t in self._by_digest.items() if t.id not in ids}
+        await self._store.write_urgently(table.delete().where(table.c.id.in_(ids)))
         for limit, id in self._streams.items():
             if id in ids and not limit.expired():
                 limit.reschedule(0)

@@ -53,6 +53,13 @@ class InputClosed(Conflict):
     code = "input-closed"
 
 
+class ContentLost(Conflict):
+    """Stored content is missing or damaged."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Stored content cannot be read. {cause}")
+
+
 class CommandLost(SandboxdError):
     """The command ran before its sandbox restarted."""
 

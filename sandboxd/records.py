@@ -64,6 +64,9 @@ class Usage:
     """In bytes, as last measured."""
     memory_limit: int
     disk_limit: int
+    history: int
+    """In bytes, what its checkpoints store."""
+    history_limit: int
 
 
 @dataclass(frozen=True)
@@ -237,7 +240,37 @@ class Checkpoint:
     files: int
     """With directories and links."""
     skipped: list[str]
-    """The first 20 paths that could not be kept: sockets, FIFOs and what the user cannot read."""
+    """The first 20 paths that could not be kept, such as sockets and FIFOs."""
+    automatic: bool = False
+    """No person asked for it, so it goes when the thread's history is over its budget."""
+    notices: list[str] = field(default_factory=list)
+    """Which Python variables it lacks. From a restore, also what that ended."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """How one thread's sandbox, or its project, fared in a backup."""
+
+    workspace: str
+    thread: str
+    is_project: bool
+    checkpoint: int | None
+    notices: list[str]
+    """What it holds that could not be kept."""
+    problem: str | None
+    """Why it failed. The backup then has its earlier checkpoints."""
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A sandbox's files, or a project's, that this daemon made but has no record of."""
+
+    id: str
+    is_project: bool
+    template: str | None
+    created_at: datetime
+    container: str
+    """The name of its container and its volume."""
 
 
 @dataclass(frozen=True)

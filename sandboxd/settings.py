@@ -56,10 +56,14 @@ class Settings(BaseSettings, Shape):
     def policy_directory(self) -> Path:
         return self.policies or self.state / "policies"
 
+    @property
+    def template_directory(self) -> Path:
+        return self.templates or self.state / "templates"
+
     def read_templates(self) -> dict[str, Template]:
         if self.templates and not self.templates.is_dir():
             raise SetupError(f"There is no directory of templates at {self.templates}.")
-        return read_templates(self.templates or self.state / "templates", self)
+        return read_templates(self.template_directory, self)
 
 
 def load(**options: object) -> Settings:

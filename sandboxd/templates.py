@@ -25,6 +25,7 @@ class Shape(BaseModel):
     cpus: float = Field(default=2, ge=0.1)
     processes: int = Field(default=1024, ge=128)
     disk: ByteSize = Field(default=ByteSize(10 << 30), ge=16 << 20, lt=1 << 60)
+    history: ByteSize | None = Field(default=None, ge=1 << 20, lt=1 << 60)
     allow_root: bool = False
 
     pool_size: int = Field(default=3, ge=0, le=100)
@@ -39,6 +40,10 @@ class Template(Shape):
     """The id of the files that its sandbox shares with others, at /project."""
     policy: Annotated[Word, StringConstraints(to_lower=True)] = DEFAULT
     env: dict[Variable, str] = Field(default_factory=dict)
+
+    @property
+    def history_limit(self) -> int:
+        return self.history or self.disk
 
 
 def _read(path: Path, base: dict[str, Any]) -> Template:

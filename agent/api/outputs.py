@@ -4,7 +4,6 @@ import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import FileResponse
 from pydantic import Field
 
 from sandboxd import access
@@ -13,6 +12,7 @@ from sandboxd.api.document import gives
 from sandboxd.api.route import BUILDER, Document, Route
 from sandboxd.records import Page
 
+from ..contents import attachment, download
 from ..team import tables
 from . import AllThreads
 
@@ -48,13 +48,13 @@ async def list_versions(threads: AllThreads, output: str) -> Page[OutputInfo]:
 async def download_output(threads: AllThreads, output: str, version: Version = None) -> Response:
     """A table comes as CSV in which a spreadsheet finds no formula."""
     found = await threads.library.get(access.workspace(), output, version)
-    file = FileResponse(
-        threads.library.path(found), 200, _INERT, found.media_type, filename=found.name
-    )
+    headers = _INERT | attachment(found.name)
     if found.kind != "table":
-        return file
+        return download(
+            threads.library.content, found.digest, found.size, found.media_type, headers
+        )
     content = await asyncio.to_thread(tables.for_spreadsheet, await threads.library.rows(found))
-    return Response(content, headers=file.headers)
+    return Response(content, headers=headers, media_type=found.media_type)
 
 
 @router.get(OUTPUT + "/rows")

@@ -3,14 +3,15 @@
 import logging
 
 from fastapi import APIRouter, Request
-from fastapi.responses import FileResponse
 
 from sandboxd.agent_records import Source
 from sandboxd.api.document import TAKES_BYTES, gives
 from sandboxd.api.route import Route
+from sandboxd.api.streaming import Streamed
 from sandboxd.errors import SandboxdError
 from sandboxd.records import Page
 
+from ..contents import attachment, download
 from ..sources import check_name
 from ..thread import Thread
 from ..threads import Threads
@@ -29,7 +30,6 @@ async def _spread(threads: Threads, thread: Thread, sharers: list[str]) -> None:
             await threads.sources.place(await threads.get(thread.workspace, id))
         except (SandboxdError, OSError) as error:
             log.warning("The sources of %s are not yet in its sandbox: %r", id, str(error))
-    await threads.sources.collect()
 
 
 @router.get(THREAD + "/sources")
@@ -43,17 +43,17 @@ async def upload_source(
 ) -> Source:
     """The body is the file. A thread's sources may total 100,000,000 bytes."""
     name, length = check_name(name), request.headers.get("content-length")
-    source, sharers = await threads.sources.put(
+    source = await threads.sources.put(
         thread, name, int(length) if length else None, request.stream()
     )
-    await _spread(threads, thread, sharers)
+    await _spread(threads, thread, [thread.id])
     return source
 
 
 @router.get(SOURCE, **gives("application/octet-stream"))
-async def download_source(threads: AllThreads, thread: OneThread, name: str) -> FileResponse:
-    path = await threads.sources.path(thread, name)
-    return FileResponse(path, filename=name, media_type="application/octet-stream")
+async def download_source(threads: AllThreads, thread: OneThread, name: str) -> Streamed:
+    found, media_type = await threads.sources.get(thread, name), "application/octet-stream"
+    return download(threads.sources.content, found.digest, found.size, media_type, attachment(name))
 
 
 @router.delete(SOURCE, status_code=204)

@@ -164,6 +164,8 @@ class _Chat:
             tell(f"For the model: {data['text']}")
         elif event.type == "tool_left_out":
             tell(f"This run goes on without {data['name']}. {data['text']}")
+        elif event.type == "forked" and data.get("notice"):
+            tell(data["notice"])
         elif event.type == "output":
             tell(f"In the Library: {data['name']} (sandboxd library get {data['id']} FILE).")
         elif event.type == "run" and data["status"] in ("timed_out", "failed", "stopped"):

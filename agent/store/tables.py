@@ -126,6 +126,22 @@ sources = Table(
     _required("needs_placing", Boolean, server_default="0"),
 )
 
+# Sources that have been replaced, for a fork from the time when the thread had them.
+past_sources = Table(
+    "past_sources",
+    metadata,
+    _thread(index=True),
+    _required("name", String),
+    _required("owner", String, index=True),
+    _required("digest", String, index=True),
+    _required("size", BigInteger),
+    _required("created_at", Moment),
+    _required("replaced_at", Moment),
+)
+
+# The daemon's id when the agent last started. It is another after a restore from a backup.
+daemon = Table("daemon", metadata, Column("id", String, primary_key=True))
+
 # Sandboxes that no thread owns, or will, if the server dies before it has dealt with them.
 orphans = Table(
     "orphans", metadata, Column("id", String, primary_key=True), _required("workspace", String)
@@ -174,7 +190,7 @@ outputs = Table(
     _required("scope", String),  # Within which its name is unique: a thread, or a session.
     *(_required(name, String) for name in ("workspace", "name", "title", "kind", "media_type")),
     _required("size", BigInteger),
-    _required("digest", String),
+    _required("digest", String, index=True),
     _required("thread", String),
     Column("run", String),
     Column("by", String),

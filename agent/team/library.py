@@ -1,19 +1,17 @@
 """Outputs: files that the agent has saved for people. They have versions, and outlive threads."""
 
 import asyncio
-import hashlib
 import mimetypes
-import os
 import secrets
-from pathlib import Path
 
 from sqlalchemy import Connection, Select, column, func, select, table
 
 from sandboxd.agent_records import OutputInfo
+from sandboxd.content.store import Content
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
-from sandboxd.guest.disk import replacing
 from sandboxd.store import Store
 
+from ..contents import HOLDER
 from ..search import terms_of
 from ..store.tables import outputs
 from ..thread import Thread, now, record_of
@@ -44,12 +42,11 @@ def _latest(workspace: str) -> Select[tuple[object, ...]]:
 
 
 class Library:
-    """A row is one version. The content is a file, named by its hash."""
+    """A row is one version. The content is in the content store."""
 
-    def __init__(self, store: Store, directory: Path) -> None:
-        self._store, self._directory = store, directory
+    def __init__(self, store: Store, content: Content) -> None:
+        self._store, self.content = store, content
         self._changing = asyncio.Lock()
-        directory.mkdir(exist_ok=True)
 
     async def find(self, workspace: str, words: str, thread: str | None) -> list[OutputInfo]:
         query = _latest(workspace).filter_by(thread=thread) if thread else _latest(workspace)
@@ -78,9 +75,6 @@ class Library:
         rows = sorted(rows, key=lambda row: [*scopes, row.scope].index(row.scope))
         return record_of(OutputInfo, rows[0]) if rows else None
 
-    def path(self, output: OutputInfo) -> Path:
-        return self._directory / output.digest
-
     async def save(self, thread: Thread, name: str, title: str, content: bytes) -> OutputInfo:
         """Under a name that it has used before, this is a new version. Forks share tables."""
         if (kind := _kind(name)) == "table":
@@ -98,7 +92,7 @@ class Library:
     async def rows(self, output: OutputInfo) -> tables.Rows:
         if output.kind != "table":
             raise Conflict(f"{output.name} is not a table.")
-        return await asyncio.to_thread(lambda: tables.parse(self.path(output).read_bytes()))
+        return await asyncio.to_thread(tables.parse, await self.content.read(output.digest))
 
     async def change_rows(
         self,
@@ -119,15 +113,13 @@ class Library:
             return await self._add(kept | origin, content)
 
     async def _add(self, row: dict[str, object], content: bytes) -> OutputInfo:
-        def write() -> str:
-            digest = hashlib.sha256(content).hexdigest()
-            with replacing(str(self._directory / digest), 0o600) as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            return digest
+        with self.content.intake(HOLDER) as intake:
+            digest, _ = await intake.add([content])
+            await intake.flush()
+            return await self._add_version(row, digest, content)
 
-        digest, name = await asyncio.to_thread(write), str(row["name"])
+    async def _add_version(self, row: dict[str, object], digest: str, content: bytes) -> OutputInfo:
+        name = str(row["name"])
         text = "" if b"\0" in content[:8000] else content[:1_000_000].decode(errors="ignore")
 
         def insert(db: Connection) -> OutputInfo:
@@ -152,17 +144,12 @@ class Library:
         return await self._store.transact(insert)
 
     async def delete(self, workspace: str, id: str) -> None:
-        def remove(db: Connection) -> set[str]:
-            gone = db.execute(
-                outputs.delete().filter_by(workspace=workspace, id=id).returning(outputs)
-            ).all()
-            db.execute(_index.delete().where(_index.c.rowid.in_([row.number for row in gone])))
-            digests = {row.digest for row in gone}
-            return digests - set(
-                db.scalars(select(outputs.c.digest).where(outputs.c.digest.in_(digests)))
-            )
+        def remove(db: Connection) -> None:
+            removal = outputs.delete().filter_by(workspace=workspace, id=id)
+            gone = db.scalars(removal.returning(outputs.c.number)).all()
+            db.execute(_index.delete().where(_index.c.rowid.in_(gone)))
 
         async with self._changing:
             await self.get(workspace, id)
-            for digest in await self._store.transact(remove):
-                (self._directory / digest).unlink(missing_ok=True)
+            await self._store.transact(remove)
+        self.content.collector.run_soon()

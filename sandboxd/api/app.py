@@ -5,6 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from . import (
+    backups,
     checkpoints,
     commands,
     document,
@@ -42,7 +43,7 @@ def create_app(services: Services, public_url: str | None = None) -> FastAPI:
     # The busiest are matched first.
     for module in (
         *(commands, files, sandboxes, network, terminals),
-        *(checkpoints, ports, policies, tokens, metrics),
+        *(checkpoints, backups, ports, policies, tokens, metrics),
     ):
         module.add_routes(app.router, services)
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from pydantic import Field
 
 from .. import access
-from ..checkpoints import archive
+from ..checkpoints import archive, history
 from ..records import ID_PATTERN, Change, Checkpoint, Page, Role, SandboxInfo
 from ..templates import Template
 from .document import TAKES_BYTES, gives
@@ -23,11 +23,14 @@ class NewCheckpoint(Document):
     label: str = Field(default="", max_length=200)
     full: bool = Field(default=False, description="With the Python variables, as for a backup.")
     if_changed: bool = Field(default=False, description="Or else answer with the latest one.")
+    automatic: bool = Field(default=False, description="It may go if the history is over budget.")
 
 
 class Fork(Document):
     thread: str = Field(pattern=f"^{ID_PATTERN}$", description="The new thread's id.")
-    checkpoint: Number | None = Field(default=None, description="Or else as it is now.")
+    checkpoint: int | None = Field(
+        default=None, ge=0, lt=1 << 31, description="Or else as it is now. With 0, it has no files."
+    )
 
 
 def add_routes(router: APIRouter, services: Services) -> None:
@@ -37,7 +40,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def take_checkpoint(thread: Thread, body: NewCheckpoint) -> Checkpoint:
         sandbox = await sandboxes.open(thread)
         async with checkpoints.lock(sandbox):
-            return (await checkpoints.take(sandbox, **vars(body)))[0]
+            return await checkpoints.take(sandbox, history.Wanted(**vars(body)))
 
     @router.get(CHECKPOINTS)
     async def list_checkpoints(thread: Thread) -> Page[Checkpoint]:
@@ -52,7 +55,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
     @router.post(CHECKPOINTS + "/{id}/restore")
     async def restore_checkpoint(thread: Thread, id: Number) -> Checkpoint:
-        """The answer is the checkpoint that was taken first, to undo this with."""
+        """This ends all processes. The answer is the checkpoint taken first, to undo this with."""
         return await checkpoints.restore(await sandboxes.get(thread), id)
 
     @router.delete(CHECKPOINTS + "/{id}", status_code=204)

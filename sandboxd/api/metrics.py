@@ -23,7 +23,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=ADMIN)
     async def read_metrics() -> str:
         access.require_host_admin("read the host's metrics")
-        usage = [sandbox.usage() for sandbox in services.sandboxes.everywhere()]
+        usage = [sandbox.usage(history=0) for sandbox in services.sandboxes.everywhere()]
         counts = Counter(each.state for each in usage)
         for state in (State.AWAKE, State.ASLEEP, State.DEEP_ASLEEP):
             _SANDBOXES.labels(state).set(counts[state])

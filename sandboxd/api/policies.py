@@ -38,7 +38,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         permissions.policies.get(body.name)
         sandbox = await sandboxes.open(thread)
         name = permissions.check_choice(sandbox.policy, body.name, access.has(Role.ADMIN))
-        await sandbox.update(policy=name)
+        await sandbox.use_policy(name)
         (permissions.learning.add if body.learning else permissions.learning.discard)(sandbox.id)
         permissions.changed(sandbox)
         return sandbox.info()

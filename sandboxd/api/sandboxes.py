@@ -45,12 +45,12 @@ def add_routes(router: APIRouter, services: Services) -> None:
         project: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None,
     ) -> SandboxInfo:
         """Make the sandbox, or wake it, ahead of its use. A project's sandboxes share /project."""
-        chosen = choose_template(services, template) if template else sandboxes.template(DEFAULT)
-        chosen = sandboxes.in_project(chosen, project) if project else chosen
-        sandbox = await sandboxes.open(thread, chosen)
-        if template and chosen.name != sandbox.template.name:
+        chosen = choose_template(services, template) if template else None
+        project_id = sandboxes.project_id(project) if project else None
+        sandbox = await sandboxes.open(thread, chosen, project_id)
+        if chosen and chosen.name != sandbox.template.name:
             raise Conflict(f"Thread {thread!r} has the template {sandbox.template.name!r} already.")
-        if project and chosen.project != sandbox.template.project:
+        if project_id and project_id != sandbox.template.project:
             raise Conflict(f"Thread {thread!r} was made outside the project {project!r}.")
         async with sandbox.use():
             return sandbox.info()
@@ -72,7 +72,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
         """This wakes none. A sleeping sandbox shows its last figures."""
         everyone = sandboxes.listed()
         await asyncio.gather(*(sandbox.measure(disk=True) for sandbox in everyone))
-        return Page([sandbox.usage() for sandbox in everyone])
+        budget = services.checkpoints.budget
+        return Page([sandbox.usage(await budget.used(sandbox)) for sandbox in everyone])
 
     @router.get("/v1/templates")
     async def list_templates() -> Page[TemplateInfo]:

@@ -7,6 +7,7 @@ from fastapi import Path, Query
 from pydantic import AfterValidator
 
 from ..access import Tokens
+from ..backup.source import Source
 from ..checkpoints.service import Checkpoints
 from ..egress.gate import Gate
 from ..records import ID_PATTERN, check_id
@@ -28,6 +29,7 @@ class Services:
     gate: Gate
     tokens: Tokens
     checkpoints: Checkpoints
+    backup: Source
     previews: PreviewLinks
     preview_url: str
     """With `*` where a link's secret goes."""

@@ -1,4 +1,7 @@
-"""A thread's sandbox as one tar archive: `sandbox.json`, `entries/N.json`, then `blobs/DIGEST`.
+"""A thread's sandbox as one tar archive: `sandbox.json`, `entries/N.json`, then the content.
+
+`blobs/DIGEST` holds those bytes. From format 2 on, `parts/DIGEST` may instead list the digests of
+earlier members, which give that content when joined.
 
 An archive is untrusted. It is read as a stream, and nothing in it is unpacked on the host.
 """
@@ -11,39 +14,50 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from ..content.intake import Intake
+from ..content.store import Content
 from ..errors import Conflict, Invalid, TooLarge
 from ..records import Checkpoint
 from ..sandboxes.manager import Sandboxes
 from ..sandboxes.sandbox import Notices, Record, Sandbox
 from ..templates import Template
 from . import history
+from .entries import DELETED, ROOTS_TAR, VARIABLES
 from .history import Version
 from .service import Checkpoints
 
-FORMAT = 1
+FORMAT = 2
+_RENAMED_SINCE_FORMAT_1 = {
+    "/system": ROOTS_TAR,
+    "/system-deleted": DELETED,
+    "/variables": VARIABLES,
+}
 _BLOCK = tarfile.BLOCKSIZE
 MAX_VERSIONS = 2_000_000
 _MAX_JSON, _MAX_VALUES, _MAX_ALL_JSON = 64 << 20, 1_000_000, 512 << 20
 _BATCH = 100  # So that a list is within those bounds whatever its paths are.
 _VERSIONS = TypeAdapter[list[Version]](Annotated[list[Version], Field(fail_fast=True)])
+_PARTS = TypeAdapter[list[str]](Annotated[list[str], Field(fail_fast=True)])
+_NOTICES = TypeAdapter[list[str]](Notices)
 
 
 class Manifest(BaseModel):
     format: int
     template: str
     policy: str | None
-    notices: Notices
+    notices: Notices = []
+    """In format 1 only. Since then, each checkpoint has its own."""
     checkpoints: Annotated[list[Checkpoint], Field(min_length=1, fail_fast=True)]
 
 
-def _header(name: str, size: int) -> bytes:
+def tar_header(name: str, size: int) -> bytes:
     member = tarfile.TarInfo(name)
     member.size = size
     return member.tobuf(tarfile.GNU_FORMAT)
 
 
-def _member(name: str, content: bytes) -> bytes:
-    return _header(name, len(content)) + content + bytes(-len(content) % _BLOCK)
+def tar_member(name: str, content: bytes) -> bytes:
+    return tar_header(name, len(content)) + content + bytes(-len(content) % _BLOCK)
 
 
 def _parsable(text: bytes) -> bytes:
@@ -62,36 +76,45 @@ def _check_totals(versions: int, size: int) -> None:
 
 
 async def export(checkpoints: Checkpoints, sandbox: Sandbox) -> AsyncGenerator[bytes]:
-    async with checkpoints.lock(sandbox):
-        _, notices = await checkpoints.take(sandbox, "exported", full=True)
-        manifest = Manifest(
-            format=FORMAT,
-            template=sandbox.template.name,
-            policy=sandbox.record.policy,
-            notices=notices,
-            checkpoints=await checkpoints.listed(sandbox),
-        )
-        versions = await checkpoints.blobs.store.transact(
-            lambda db: history.versions(db, sandbox.id)
-        )
-    _check_totals(len(versions), total := 0)  # What could not be imported would be no backup.
-    yield _member("sandbox.json", _parsable(manifest.model_dump_json().encode()))
-    for start in range(0, len(versions), _BATCH):
-        listed = _VERSIONS.dump_json(versions[start : start + _BATCH])
-        _check_totals(len(versions), total := total + max(len(listed), _BLOCK))
-        yield _member(f"entries/{start}.json", listed)
-    sizes = _sizes(versions)
-    contents = checkpoints.blobs.contents(list(sizes))
-    for digest, size in sizes.items():
-        yield _header(f"blobs/{digest}", size)
-        async for piece in await anext(contents):
-            yield piece
-        yield bytes(-size % _BLOCK)
-    yield bytes(2 * _BLOCK)
+    with checkpoints.content.pins.pinning() as pin:  # Checkpoints may be deleted meanwhile.
+        async with checkpoints.lock(sandbox):
+            await checkpoints.take(sandbox, history.Wanted("exported", full=True, automatic=True))
+            manifest = Manifest(
+                format=FORMAT,
+                template=sandbox.template.name,
+                policy=sandbox.record.policy,
+                checkpoints=await checkpoints.listed(sandbox),
+            )
+            versions = await checkpoints.store.transact(lambda db: history.versions(db, sandbox.id))
+            digests = list(dict.fromkeys(v.entry.digest for v in versions if v.entry.digest))
+            for digest in digests:
+                pin(digest)
+        _check_totals(len(versions), total := 0)  # What could not be imported would be no backup.
+        yield tar_member("sandbox.json", _parsable(manifest.model_dump_json().encode()))
+        for start in range(0, len(versions), _BATCH):
+            listed = _VERSIONS.dump_json(versions[start : start + _BATCH])
+            _check_totals(len(versions), total := total + max(len(listed), _BLOCK))
+            yield tar_member(f"entries/{start}.json", listed)
+        async for member in _content_members(checkpoints.content, digests):
+            yield member
+        yield bytes(2 * _BLOCK)
 
 
-def _sizes(versions: list[Version]) -> dict[str, int]:
-    return {v.entry.digest: v.entry.size for v in versions if v.entry.digest}
+async def _content_members(content: Content, digests: list[str]) -> AsyncIterator[bytes]:
+    """Each piece once, however many versions of a file have it."""
+    sent: set[str] = set()
+    for start in range(0, len(digests), _BATCH):
+        batch = digests[start : start + _BATCH]
+        found = await content.pieces(batch)
+        parts = {blob: [piece.digest for piece in found.get(blob, [])] or [blob] for blob in batch}
+        new = list(dict.fromkeys(p for pieces in parts.values() for p in pieces if p not in sent))
+        sent.update(new)
+        pieces = content.stream(new)
+        for digest in new:
+            yield tar_member(f"blobs/{digest}", await anext(pieces))
+        for blob, listed in parts.items():
+            if len(listed) > 1:
+                yield tar_member(f"parts/{blob}", _PARTS.dump_json(listed))
 
 
 def _damaged(cause: str) -> Invalid:
@@ -137,19 +160,26 @@ async def _read_lists(reader: _Reader) -> tuple[Manifest, list[Version], tuple[s
         raise _damaged("it does not begin with sandbox.json")
     text = _parsable(await reader.read(size))
     with suppress(ValueError, TypeError, KeyError):
-        if (format := from_json(text)["format"]) != FORMAT:
+        if (format := from_json(text)["format"]) not in (1, FORMAT):
             raise Conflict(f"The archive has format {format!r:.20}. A newer sandboxd wrote it.")
     versions: list[Version] = []
     try:
         manifest, total = Manifest.model_validate_json(text), 0
+        for checkpoint in manifest.checkpoints:
+            _NOTICES.validate_python(checkpoint.notices)
+            _NOTICES.validate_python(checkpoint.skipped)
         while (member := await reader.next())[0].startswith("entries/"):
             versions += _VERSIONS.validate_json(_parsable(await reader.read(member[1])))
             _check_totals(len(versions), total := total + max(member[1], _BLOCK))
     except ValidationError as error:
         few = error.error_count() < 100  # Each costs a kilobyte to describe.
         raise _damaged(error.errors()[0]["msg"] if few else "a list is malformed") from None
-    for entry in (version.entry for version in versions):
-        if bool(entry.digest) != (entry.kind == "file") or not entry.kind:
+    renamed = _RENAMED_SINCE_FORMAT_1 if manifest.format == 1 else {}
+    for index, (first, until, entry) in enumerate(versions):
+        path = renamed.get(entry.path, entry.path)
+        versions[index] = Version(first, until, entry._replace(path=path, stamp=0))
+        has_target = bool(entry.target) == (entry.kind == "symlink")
+        if bool(entry.digest) != (entry.kind == "file") or not entry.kind or not has_target:
             raise _damaged("an entry is incomplete")
     ids = {checkpoint.id for checkpoint in manifest.checkpoints}
     keys = {(version.entry.path, version.first) for version in versions}
@@ -158,6 +188,43 @@ async def _read_lists(reader: _Reader) -> tuple[Manifest, list[Version], tuple[s
     if not 0 < min(ids) <= max(ids) < 1 << 31:
         raise _damaged("a checkpoint's number is out of range")
     return manifest, versions, member
+
+
+async def _read_content(
+    reader: _Reader, member: tuple[str, int], content: Content, intake: Intake, largest: int
+) -> dict[str, int]:
+    """Take in this member and all that follow. Return the size of each blob."""
+    sizes: dict[str, int] = {}
+    name, size = member
+    while name:
+        if name.startswith("parts/"):
+            parts = await _read_parts(reader, size)
+            # A digest alone must not give away another thread's file.
+            if not sizes.keys() >= set(parts):
+                raise _damaged("content is missing")
+            if sum(sizes[part] for part in parts) > largest:
+                raise TooLarge(
+                    "A file in the archive is far larger than the template's disk limit."
+                )
+            await intake.flush()
+            pieces: AsyncIterator[bytes] = content.stream(parts)
+        else:
+            pieces = reader.pieces(size)
+        async for piece in pieces:
+            await intake.write(piece)
+        digest, sizes[digest] = await intake.end()
+        if digest != name.partition("/")[2]:
+            raise _damaged(f"the content of {name!r} is damaged")
+        name, size = await reader.next()
+    await intake.flush()
+    return sizes
+
+
+async def _read_parts(reader: _Reader, size: int) -> list[str]:
+    try:
+        return _PARTS.validate_json(_parsable(await reader.read(size)))
+    except ValidationError:
+        raise _damaged("a list of parts is malformed") from None
 
 
 async def load(
@@ -169,26 +236,20 @@ async def load(
 ) -> Sandbox:
     """`admit` checks what the archive asks for, and picks the template."""
     sandboxes.require_new(thread)
-    reader = _Reader(source)
-    manifest, versions, (name, size) = await _read_lists(reader)
+    reader, content = _Reader(source), checkpoints.content
+    manifest, versions, member = await _read_lists(reader)
     template = admit(manifest)
-    # All content must be in the archive, or a digest alone would give away another thread's file.
-    missing = {(v.entry.digest, v.entry.size) for v in versions if v.entry.digest}
-    with checkpoints.blobs.intake() as intake:
-        while name:
-            async for piece in reader.pieces(size):
-                intake.write(piece)
-            if (blob := await intake.end()) not in missing:
-                raise _damaged(f"the content of {name!r} is damaged")
-            missing.remove(blob)
-            name, size = await reader.next()
-        if missing:
-            raise _damaged("content is missing")
-        await intake.flush()
-        versions = [v._replace(entry=v.entry._replace(stamp=0)) for v in versions]
-        return await sandboxes.create(
+    with content.intake(history.HOLDER, history.RESERVE) as intake:
+        sizes = await _read_content(reader, member, content, intake, 2 * template.disk)
+        for entry in (version.entry for version in versions if version.entry.digest):
+            if entry.digest not in sizes or not (entry.sparse or sizes[entry.digest] == entry.size):
+                raise _damaged("content is missing")
+        sandbox = await sandboxes.create(
             thread,
             template,
-            Record(manifest.policy, manifest.notices, restoring=True),
+            Record.for_copy(manifest.policy, manifest.notices),
             lambda db, id: history.load(db, id, manifest.checkpoints, versions),
+            checkpoints.check_copy,
         )
+    content.collector.run_soon()  # The archive may hold more than its entries need.
+    return sandbox

@@ -4,40 +4,32 @@ A row of `entries` is one version of one path. It belongs to every checkpoint fr
 just before its `until`. So a checkpoint adds rows only for what changed.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, bindparam, case, exists, func, literal, select
 
 from ..errors import NotFound, TooLarge
 from ..records import Change, Checkpoint
-from ..store.tables import checkpoints, entries, sandboxes
+from ..store.tables import checkpoints, entries, project_entries, sandboxes
+from .entries import MAX_ENTRIES, Difference, Entry, is_shown, is_special, readable
 
-MAX_ENTRIES = 1_000_000
-# Paths of what is no working file. Those are relative.
-SYSTEM, SYSTEM_DELETED, VARIABLES = "/system", "/system-deleted", "/variables"
-
-Number = Annotated[int, Field(ge=-(1 << 63), lt=1 << 63)]
-Name = Annotated[str, Field(pattern=r"^[\x01-\xff]+$", max_length=8192)]
+HOLDER = "checkpoints"
+"""Their name in the content store."""
+RESERVE = 1 << 30
+"""What they leave free of the disk that holds the state."""
 
 
-class Entry(NamedTuple):
-    path: Name
-    """Its bytes, read as Latin-1."""
-    kind: Literal["file", "directory", "symlink", "other"] | None = None
-    """None stands for a removal. `other` is what cannot be kept, and is never touched."""
-    mode: Annotated[int, Field(ge=0, le=0o7777)] = 0
-    mtime: Number = 0
-    size: Number = 0
-    digest: str | None = None
-    target: Name | None = None
-    stamp: Number = 0
-    """By which the guest knows that the file is unchanged."""
-
-    def same_as(self, other: "Entry | None") -> bool:
-        return other is not None and self[:-1] == other[:-1]
+@dataclass(frozen=True)
+class Wanted:
+    label: str
+    full: bool = False
+    """With the Python variables."""
+    if_changed: bool = False
+    """Without a change, the latest checkpoint will do."""
+    automatic: bool = False
 
 
 class Version(NamedTuple):
@@ -50,10 +42,6 @@ _COLUMNS = [entries.c[name] for name in Entry._fields]
 _INSERT = "INSERT INTO entries (sandbox, first, until, {}) VALUES (?, ?, ?{})".format(
     ", ".join(Entry._fields), ", ?" * len(Entry._fields)
 )
-
-
-def readable(path: str) -> str:
-    return path.encode("latin-1").decode(errors="replace")
 
 
 def _within(number: object) -> ColumnElement[bool]:
@@ -83,14 +71,53 @@ def latest(db: Connection, sandbox: str, before: int = 1 << 62) -> int:
     return db.scalar(select(func.max(checkpoints.c.id)).where(*mine)) or 0
 
 
-def contents(db: Connection, sandbox: str, number: int) -> dict[str, Entry]:
-    return _select(db, sandbox, _within(number))
+def contents(db: Connection, sandbox: str, number: int, only_absolute: bool) -> dict[str, Entry]:
+    absolute = [entries.c.path >= "/", entries.c.path < "0"] if only_absolute else []
+    return _select(db, sandbox, _within(number), *absolute)
+
+
+def linked(db: Connection, sandbox: str, number: int, links: set[int]) -> list[Entry]:
+    """All names that these files have in a checkpoint."""
+    found = _select(db, sandbox, _within(number), entries.c.link != 0) if links else {}
+    return [entry for entry in found.values() if entry.link in links]
+
+
+def files(db: Connection, sandbox: str, number: int) -> list[tuple[str, int]]:
+    """The digest and size of each file in a checkpoint, once for all of its names."""
+    get(db, sandbox, number)
+    query = select(entries.c.digest, func.max(entries.c.size)).where(
+        entries.c.sandbox == sandbox, _within(number), entries.c.digest.is_not(None)
+    )
+    file = case((entries.c.link == 0, entries.c.path), else_=entries.c.link)
+    return [(digest, size) for digest, size in db.execute(query.group_by(file, entries.c.digest))]
+
+
+def extent(db: Connection, sandbox: str) -> tuple[set[str], int]:
+    """The blobs of all its checkpoints, and how many rows they have."""
+    digests = db.scalars(select(entries.c.digest).filter_by(sandbox=sandbox)).all()
+    return set(filter(None, digests)), len(digests)
+
+
+def needed(db: Connection, digests: list[str]) -> set[str]:
+    return {
+        digest
+        for table in (entries, project_entries)
+        for digest in db.scalars(
+            select(table.c.digest).where(table.c.digest.in_(digests)).distinct()
+        )
+    }
+
+
+def spare(db: Connection, sandbox: str) -> list[int]:
+    """The automatic checkpoints but the latest of all, oldest first."""
+    earlier = checkpoints.c.id < latest(db, sandbox)
+    return [found.id for found in listed(db, sandbox, checkpoints.c.automatic, earlier)]
 
 
 def stamps(db: Connection, sandbox: str) -> list[tuple[str, int]]:
     current = entries.c.sandbox == sandbox, entries.c.until.is_(None)
     rows = db.execute(select(entries.c.path, entries.c.stamp).where(*current))
-    return [(path, stamp) for path, stamp in rows if path[0] != "/"]
+    return [(path, stamp) for path, stamp in rows if not is_special(path)]
 
 
 def current(db: Connection, sandbox: str, paths: list[str]) -> dict[str, Entry]:
@@ -102,7 +129,7 @@ def current(db: Connection, sandbox: str, paths: list[str]) -> dict[str, Entry]:
 
 
 def add(
-    db: Connection, sandbox: str, seen: dict[str, Entry], label: str, if_changed: bool
+    db: Connection, sandbox: str, seen: dict[str, Entry], wanted: Wanted, notices: list[str]
 ) -> Checkpoint:
     last = latest(db, sandbox)
     before = current(db, sandbox, list(seen)) if last else {}
@@ -113,8 +140,8 @@ def add(
     update = entries.update().where(row, entries.c.until.is_(None))
     if touched := [e for p, e in seen.items() if e.same_as(before.get(p))]:
         db.execute(update, [{"name": e.path, "stamp": e.stamp} for e in touched])
-    if if_changed and last and not changed:
-        return get(db, sandbox, last)
+    if wanted.if_changed and last and not changed:
+        return _take_again(db, sandbox, get(db, sandbox, last), wanted, notices)
 
     count = sandboxes.update().where(sandboxes.c.id == sandbox)
     count = count.values(checkpoints=sandboxes.c.checkpoints + 1)  # So no number is used twice.
@@ -124,16 +151,30 @@ def add(
         db.execute(update, ended)
     add_versions(db, sandbox, [Version(number, None, entry) for entry in changed if entry.kind])
     files = get(db, sandbox, last).files if last else 0
-    files += sum(bool(e.kind) - (e.path in before) for e in changed if e.path[0] != "/")
+    files += sum(is_shown(e) for e in changed if e.kind)
+    files -= sum(is_shown(before[e.path]) for e in changed if e.path in before)
     if files > MAX_ENTRIES:
         raise TooLarge(f"A checkpoint holds {MAX_ENTRIES:,} files at most.")
     others = select(entries.c.path).where(
         entries.c.sandbox == sandbox, entries.c.kind == "other", entries.c.until.is_(None)
     )
     skipped = [readable(path) for path in db.scalars(others.limit(20))]
-    made = Checkpoint(number, label, datetime.now(UTC), files, skipped)
+    made = Checkpoint(
+        number, wanted.label, datetime.now(UTC), files, skipped, wanted.automatic, notices
+    )
     db.execute(checkpoints.insert(), {"sandbox": sandbox, **vars(made)})
     return made
+
+
+def _take_again(
+    db: Connection, sandbox: str, last: Checkpoint, wanted: Wanted, notices: list[str]
+) -> Checkpoint:
+    """If a person counts on it now, it is no longer automatic."""
+    again = replace(last, automatic=last.automatic and wanted.automatic)
+    again = replace(again, notices=notices) if wanted.full else again
+    if again != last:
+        db.execute(checkpoints.update().filter_by(sandbox=sandbox, id=last.id).values(vars(again)))
+    return again
 
 
 def add_versions(db: Connection, sandbox: str, versions: list[Version]) -> None:
@@ -146,45 +187,41 @@ def versions(db: Connection, sandbox: str) -> list[Version]:
     return [Version(row[0], row[1], Entry._make(row[2:])) for row in db.execute(query)]
 
 
-def difference(
-    db: Connection, sandbox: str, old: int, new: int
-) -> Iterator[tuple[Entry | None, Entry | None]]:
-    """Of the working files, in the order of their paths."""
+def difference(db: Connection, sandbox: str, old: int, new: int) -> list[Difference]:
+    """In the order of their paths."""
     before = _select(db, sandbox, _within(old), ~_within(new))
     after = _select(db, sandbox, _within(new), ~_within(old))
-    for path in sorted(before.keys() | after.keys()):
-        pair = before.get(path), after.get(path)
-        if path[0] != "/" and not (pair[0] and pair[0].same_as(pair[1])):
-            yield pair
+    pairs = ((before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
+    return [(a, b) for a, b in pairs if not (a and a.same_as(b))]
 
 
 def compare(db: Connection, sandbox: str, old: int | None, new: int) -> list[Change]:
-    """Without `old`, against the checkpoint before. A new time alone is no change."""
+    """Without `old`, against the checkpoint before. A new time or hard link alone is no change."""
     get(db, sandbox, new)
     old = latest(db, sandbox, before=new) if old is None else get(db, sandbox, old).id
     changes = []
     for before, after in difference(db, sandbox, old, new):
         entry = after or before
         assert entry and entry.kind
-        if not (before and after and before._replace(mtime=after.mtime).same_as(after)):
+        if before and after and before._replace(mtime=after.mtime, link=after.link).same_as(after):
+            continue
+        if is_shown(entry):
             change = "modified" if before and after else "added" if after else "removed"
             changes.append(Change(readable(entry.path), change, entry.kind, entry.size))
     return changes
 
 
-def delete(db: Connection, sandbox: str, number: int) -> None:
-    get(db, sandbox, number)
+def delete(db: Connection, sandbox: str, numbers: list[int]) -> None:
     mine = checkpoints.c.sandbox == sandbox
-    db.execute(checkpoints.delete().where(mine, checkpoints.c.id == number))
-    needed = exists().where(mine, _within(checkpoints.c.id))
-    db.execute(entries.delete().where(entries.c.sandbox == sandbox, _within(number), ~needed))
-    if (last := latest(db, sandbox)) < number:  # The one before is the latest again.
-        db.execute(entries.delete().where(entries.c.sandbox == sandbox, entries.c.first > last))
+    db.execute(checkpoints.delete().where(mine, checkpoints.c.id.in_(numbers)))
+    is_needed = exists().where(mine, _within(checkpoints.c.id))
+    db.execute(entries.delete().where(entries.c.sandbox == sandbox, ~is_needed))
+    if (last := latest(db, sandbox)) < max(numbers):  # An earlier one is the latest again.
         reopened = entries.c.sandbox == sandbox, entries.c.until > last
         db.execute(entries.update().where(*reopened).values(until=None, stamp=0))
 
 
-def copy(db: Connection, source: str, sandbox: str, last: int) -> None:
+def copy(db: Connection, sandbox: str, source: str, last: int) -> None:
     """The checkpoints up to `last`. The content is shared."""
     get(db, source, last)
     until = case((entries.c.until <= last, entries.c.until))

@@ -1,36 +1,37 @@
 """Takes and restores checkpoints, one operation at a time in each sandbox."""
 
 import asyncio
-import secrets
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 
-from sqlalchemy import Connection
-
-from ..errors import SandboxFailed
+from ..content.intake import Intake
+from ..content.store import Content
 from ..records import Change, Checkpoint
 from ..sandboxes.manager import Sandboxes
 from ..sandboxes.sandbox import Record, Sandbox
-from . import extras, history, transfer
-from .blobs import Blobs, Intake
-from .history import VARIABLES, Entry
-
-
-@dataclass
-class _Standing:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    token: str = ""
-    """The guest's name for the latest checkpoint, if it knows that one."""
+from ..store import Store
+from . import extras, history, restoring, writing
+from .budget import Budget
+from .entries import DELETED, ROOTS_TAR, VARIABLES, Entry, may_be_the_images
+from .projects import Projects
+from .reading import Reading, held_still
 
 
 class Checkpoints:
-    def __init__(self, blobs: Blobs) -> None:
-        self.blobs, self._transact = blobs, blobs.store.transact
-        self._standing: defaultdict[str, _Standing] = defaultdict(_Standing)
+    def __init__(self, store: Store, content: Content) -> None:
+        self.store, self.content, self._transact = store, content, store.transact
+        self.budget, self.projects = Budget(content), Projects(content)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._tokens: dict[str, str] = {}
+        """By sandbox, its guest's name for the latest checkpoint."""
+
+    async def needs(self, digests: list[str]) -> set[str]:
+        """Which of these blobs a checkpoint or a project's copy has."""
+        return await self._transact(lambda db: history.needed(db, digests))
 
     def lock(self, sandbox: Sandbox) -> asyncio.Lock:
-        return self._standing[sandbox.id].lock
+        return self._locks[sandbox.id]
 
     async def listed(self, sandbox: Sandbox) -> list[Checkpoint]:
         return await self._transact(lambda db: history.listed(db, sandbox.id))
@@ -39,90 +40,109 @@ class Checkpoints:
         return await self._transact(lambda db: history.compare(db, sandbox.id, old, new))
 
     async def take(
-        self, sandbox: Sandbox, label: str, *, full: bool = False, if_changed: bool = False
-    ) -> tuple[Checkpoint, list[str]]:
-        """And what a full one could not keep. Call with the sandbox's lock held."""
-        standing, notices = self._standing[sandbox.id], list[str]()
-        with self.blobs.intake() as intake:
-            async with sandbox.use():
-                since, token, standing.token = standing.token, secrets.token_hex(8), ""
-                seen = await self._read_changes(sandbox, intake, since, token)
-                seen[VARIABLES] = Entry(VARIABLES)  # They are never taken for current later.
-                if full:
-                    seen[VARIABLES], notices = await extras.read_variables(sandbox, intake)
-                if sandbox.template.allow_root and (full or sandbox.root_used or not since):
-                    sandbox.root_used = False
-                    seen |= {e.path: e for e in await extras.read_system(sandbox, intake)}
+        self, sandbox: Sandbox, wanted: history.Wanted, is_chore: bool = False
+    ) -> Checkpoint:
+        """Call with the sandbox's lock held. A chore does not count as use of the sandbox."""
+        async with sandbox.use(is_chore):
+            made = await self._take(sandbox, wanted)
+        await self.budget.thin(sandbox)
+        return made
+
+    async def _take(self, sandbox: Sandbox, wanted: history.Wanted) -> Checkpoint:
+        with self.content.intake(history.HOLDER, history.RESERVE) as intake:
+            reading = await self._read_files(sandbox, intake)
+            # An earlier checkpoint's variables are never taken for those of this one.
+            seen = reading.seen | {path: Entry(path) for path in (VARIABLES, ROOTS_TAR)}
+            notices: list[str] = []
+            if wanted.full:
+                seen[VARIABLES], notices = await extras.read_variables(sandbox, intake)
             await intake.flush()
             made = await self._transact(
-                lambda db: history.add(db, sandbox.id, seen, label, if_changed)
+                lambda db: history.add(db, sandbox.id, seen, wanted, notices)
             )
-        standing.token = token
-        return made, notices
+        self._tokens[sandbox.id] = reading.token
+        self.budget.add(sandbox, intake.taken, len(reading.seen))
+        if reading.left_garbage:
+            self.content.collector.run_soon()
+        return made
 
-    async def _read_changes(
-        self, sandbox: Sandbox, intake: Intake, since: str, token: str
-    ) -> dict[str, Entry]:
-        most = 2 * sandbox.template.disk  # One that is over its limit can still be saved.
-        read = partial(transfer.read_changes, sandbox.link, intake, token=token, most_bytes=most)
-        if not since or (seen := await read(since)) is None:
-            stamps = await self._transact(lambda db: history.stamps(db, sandbox.id))
-            await transfer.send_stamps(sandbox.link, stamps, "loaded")
-            if (seen := await read("loaded")) is None:
-                raise SandboxFailed("The sandbox forgot the state of its files.")
-        return seen
+    async def _read_files(self, sandbox: Sandbox, intake: Intake) -> Reading:
+        # Twice the limit, so that a sandbox which is over it can still be saved.
+        reading = Reading(sandbox.link, intake, "sandbox", 2 * sandbox.template.disk)
+
+        async def read_deleted() -> None:
+            directories = (e.path for e in reading.seen.values() if e.kind in ("directory", None))
+            if any(map(may_be_the_images, directories)):
+                reading.seen[DELETED] = await extras.read_deleted(sandbox, intake)
+
+        await reading.run(
+            since=self._tokens.pop(sandbox.id, None),
+            stamps=lambda: self._transact(lambda db: history.stamps(db, sandbox.id)),
+            hold=lambda: held_still(sandbox.link),
+            while_held=read_deleted,
+        )
+        return reading
 
     async def restore(self, sandbox: Sandbox, number: int) -> Checkpoint:
-        """Returns the checkpoint that was taken first."""
-
-        def plan(db: Connection) -> list[Entry]:
-            changes = list(history.difference(db, sandbox.id, before.id, number))
-            paths = {entry.path for pair in changes for entry in pair if entry}
-            around = history.current(db, sandbox.id, list(transfer.parents(paths)))
-            return transfer.plan(changes, around.values())
-
+        """Return the checkpoint that was taken first, with notices of what the restore ended."""
         async with self.lock(sandbox):
-            await self._transact(lambda db: history.get(db, sandbox.id, number))
-            before, _ = await self.take(sandbox, f"before restoring {number}")
-            steps = await self._transact(plan)
-            async with sandbox.use() as link:
-                await transfer.apply(link, self.blobs, steps, clear=False)
-        return before
+            size = await restoring.require_restorable(sandbox, self.content, number)
+            async with sandbox.alone():
+                await writing.require_room(sandbox, size)
+                ended = await sandbox.end_processes(f"Restoring checkpoint {number}")
+                wanted = history.Wanted(f"before restoring {number}", full=True)
+                before = await self._take(sandbox, wanted)
+                await sandbox.update(restoring_to=number, notices=ended)
+                notices = await restoring.fill(sandbox, self.content)
+                await sandbox.finish_catching_up(notices)
+        return replace(before, notices=ended + notices)
 
     async def fill(self, sandbox: Sandbox) -> list[str]:
-        """Make a sandbox that is not yet in use what its latest checkpoint holds."""
-        if not (last := await self._transact(lambda db: history.latest(db, sandbox.id))):
-            return []
-        found = await self._transact(lambda db: history.contents(db, sandbox.id, last))
-        steps = [e for e in sorted(found.values()) if e.path[0] != "/" and e.kind != "other"]
-        await transfer.apply(sandbox.link, self.blobs, steps, clear=True)
-        return await extras.write(sandbox, self.blobs, found)
+        """Put back the files that a sandbox lacks, before it is used. Returns notices."""
+        record, notices = sandbox.record, await self.projects.fill(sandbox)
+        if record.restoring_to:
+            notices.append(
+                f"Restoring checkpoint {record.restoring_to} was cut off, and is now done."
+            )
+        if record.is_restoring:
+            notices += await restoring.fill(sandbox, self.content)
+        return notices
 
     async def fork(
         self, sandboxes: Sandboxes, source: Sandbox, thread: str, number: int | None
     ) -> Sandbox:
+        """From checkpoint 0, the new sandbox has none of the files."""
         sandboxes.require_new(thread)
-        notices: list[str] = []
         if number is None:
             async with self.lock(source):
-                made, notices = await self.take(source, f"forked to {thread}", full=True)
-            number = made.id
-        last = (await self._transact(partial(_get, source.id, number))).id
-        record = Record(source.record.policy, notices, restoring=True)
-        return await sandboxes.create(
-            thread, source.template, record, lambda db, id: history.copy(db, source.id, id, last)
-        )
+                wanted = history.Wanted(f"forked to {thread}", full=True, automatic=True)
+                number = (await self.take(source, wanted)).id
+        if number:
+            await self._transact(partial(history.get, sandbox=source.id, number=number))
+        copy = partial(history.copy, source=source.id, last=number) if number else None
+        record = Record.for_copy(source.record.policy)
+        return await sandboxes.create(thread, source.template, record, copy, self.check_copy)
+
+    async def check_copy(self, sandbox: Sandbox) -> None:
+        """That the latest checkpoint of a new sandbox can be put into it."""
+        if last := await self._transact(lambda db: history.latest(db, sandbox.id)):
+            size = await restoring.require_restorable(sandbox, self.content, last)
+            await writing.require_room(sandbox, size)
 
     async def delete(self, sandbox: Sandbox, number: int) -> None:
         async with self.lock(sandbox):
-            self._standing[sandbox.id].token = ""
-            await self._transact(lambda db: history.delete(db, sandbox.id, number))
-        self.blobs.collect_soon()
+            await self._transact(lambda db: history.get(db, sandbox.id, number))
+            if sandbox.record.is_restoring:
+                async with sandbox.use():  # That finishes it, while the checkpoint is still there.
+                    pass
+            self._tokens.pop(sandbox.id, None)
+            await sandbox.update(is_saved=False)
+            await self._transact(lambda db: history.delete(db, sandbox.id, [number]))
+        self.budget.forget(sandbox)
+        self.content.collector.run_soon()
 
     def forget(self, sandbox: Sandbox) -> None:
-        self._standing.pop(sandbox.id, None)
-        self.blobs.collect_soon()
-
-
-def _get(sandbox: str, number: int, db: Connection) -> Checkpoint:
-    return history.get(db, sandbox, number)
+        self._locks.pop(sandbox.id, None)
+        self._tokens.pop(sandbox.id, None)
+        self.budget.forget(sandbox)
+        self.content.collector.run_soon()

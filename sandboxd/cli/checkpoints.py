@@ -1,6 +1,6 @@
 """`sandboxd checkpoint`, and the commands that copy a whole sandbox."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +8,7 @@ import typer
 from typer import Argument, Option
 
 from ..client import Client
-from ..errors import Conflict
-from ..records import Checkpoint
+from ..records import Checkpoint, Saved
 from .arguments import Json, TemplateName, Thread
 from .copying import progress_bar
 from .printing import print_records, tell
@@ -30,13 +29,29 @@ def _print(checkpoints: list[Checkpoint], as_json: bool) -> None:
         id=lambda c: c.id,
         taken=lambda c: c.created_at,
         files=lambda c: c.files,
+        by=lambda c: "automatic" if c.automatic else "request",
         label=lambda c: c.label,
     )
 
 
-def _tell_skipped(thread: str, checkpoint: Checkpoint) -> None:
+def _tell_left_out(checkpoint: Checkpoint) -> None:
+    for notice in checkpoint.notices:
+        tell(notice)
     if checkpoint.skipped:
-        tell(f"{thread}: unreadable or special, so not kept: {', '.join(checkpoint.skipped)}")
+        tell(f"Special, and so not kept: {', '.join(checkpoint.skipped)}")
+
+
+def save_all(client: Client) -> Iterator[Saved]:
+    """Save every sandbox and project, and tell on stderr what failed or was left out."""
+    for saved in client.host.save_all():
+        for text in filter(None, [*saved.notices, saved.problem and f"Failed: {saved.problem}"]):
+            tell(f"{_name_of(saved)}: {text}")
+        yield saved
+
+
+def _name_of(saved: Saved) -> str:
+    thread = saved.thread if saved.workspace == "default" else f"{saved.workspace}/{saved.thread}"
+    return f"/project of {thread}" if saved.is_project else thread
 
 
 @group.command()
@@ -45,21 +60,18 @@ def take(thread: Thread, label: Annotated[str, Argument()] = "", as_json: Json =
     box = Client().sandbox(thread)
     box.info()
     _print([made := box.checkpoints.take(label)], as_json)
-    _tell_skipped(thread, made)
+    _tell_left_out(made)
 
 
 @group.command("all")
 def take_all() -> None:
-    """Take a full checkpoint of every thread, so that the state directory is a whole backup."""
-    client = Client()
-    for info in client.sandboxes():
-        box = client.sandbox(info.thread)
-        made = box.checkpoints.take("backup", full=True, if_changed=True)
-        print(info.thread, made.id, flush=True)
-        _tell_skipped(info.thread, made)
-        if info.state != "awake":
-            with suppress(Conflict):  # Someone has begun to use it.
-                box.sleep(deep=info.state == "deep-asleep")
+    """Save every thread and project, so that the state directory is a whole backup."""
+    has_failed = False
+    for saved in save_all(Client()):
+        has_failed |= bool(saved.problem)
+        if saved.checkpoint:
+            print(_name_of(saved), saved.checkpoint, flush=True)
+    raise typer.Exit(int(has_failed))
 
 
 @group.command()
@@ -86,8 +98,10 @@ def diff(
 
 @group.command()
 def restore(thread: Thread, id: Number) -> None:
-    """Put the working files back as they were. A checkpoint is taken first."""
+    """Put the files back as they were. This ends all processes, and takes a checkpoint first."""
     before = Client().sandbox(thread).checkpoints.restore(id)
+    for notice in before.notices:
+        tell(notice)
     print(f"Restored {id}. To undo that, restore {before.id}.")
 
 
@@ -105,14 +119,23 @@ def fork(
     as_json: Json = False,
 ) -> None:
     """Start a new thread from a copy of a sandbox, without its grants."""
-    print_sandboxes([Client().sandbox(thread).fork(new, checkpoint=checkpoint).info()], as_json)
+    made = Client().sandbox(thread).fork(new, checkpoint=checkpoint)
+    print_sandboxes([made.info()], as_json)
+    for latest in made.checkpoints.list()[-1:]:
+        _tell_left_out(latest)
 
 
 @app.command()
 def export(thread: Thread, file: Annotated[Path, Argument(help="The archive to write.")]) -> None:
     """Save a sandbox, with its checkpoints, as one archive."""
+    box = Client().sandbox(thread)
     with progress_bar(file.name, None) as progress:
-        Client().sandbox(thread).export(file, progress=progress)
+        box.export(file, progress=progress)
+    exported = [
+        checkpoint for checkpoint in box.checkpoints.list() if checkpoint.label == "exported"
+    ]
+    for latest in exported[-1:]:
+        _tell_left_out(latest)
 
 
 @app.command("import")

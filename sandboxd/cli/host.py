@@ -88,4 +88,6 @@ def purge(
     from ..daemon.purge import purge
     from ..settings import load
 
-    asyncio.run(purge(load(state=state).state, lambda text: yes or typer.confirm(text, abort=True)))
+    work = purge(load(state=state), lambda text: yes or typer.confirm(text, abort=True))
+    for name in asyncio.run(work):
+        print(f"Removed {name}")

@@ -63,7 +63,7 @@ def top(
     once: Annotated[bool, Option("--once", help="As when it is not on a terminal.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show state, memory, CPU and disk by thread. This wakes none."""
+    """Show state, memory, CPU, disk and history by thread. This wakes none."""
     client, live = Client(), sys.stdout.isatty() and not (once or as_json)
     while True:
         usage = sorted(client.usage(), key=lambda u: (-round(u.cpu, 2), -u.memory))
@@ -78,6 +78,7 @@ def top(
             memory=lambda u: f"{size(u.memory)} / {size(u.memory_limit)}",
             cpu=lambda u: f"{u.cpu:.0%}",
             disk=lambda u: f"{size(u.disk)} / {size(u.disk_limit)}",
+            history=lambda u: f"{size(u.history)} / {size(u.history_limit)}",
         )
         if not live:
             return

@@ -10,7 +10,7 @@ _MODULES = [
     f"{__package__}.{name}"
     for name in (
         *("execute", "copying", "sandboxes", "shell", "host", "checkpoints", "ports"),
-        *("network", "questions", "policy", "tokens", "mcp"),
+        *("network", "questions", "policy", "tokens", "backups", "mcp"),
     )
 ]
 

@@ -11,10 +11,18 @@ class AsyncCheckpoints:
         self._session, self._path = session, f"{sandbox_path}/checkpoints"
 
     async def take(
-        self, label: str = "", *, full: bool = False, if_changed: bool = False
+        self,
+        label: str = "",
+        *,
+        full: bool = False,
+        if_changed: bool = False,
+        automatic: bool = False,
     ) -> Checkpoint:
-        """`full` adds the Python variables. `if_changed` may return the latest one instead."""
-        document = {"label": label, "full": full, "if_changed": if_changed}
+        """`full` adds the Python variables. `if_changed` may return the latest one instead.
+
+        An `automatic` one is deleted when the thread's history needs the room.
+        """
+        document = {"label": label, "full": full, "if_changed": if_changed, "automatic": automatic}
         return await self._session.get(Checkpoint, "POST", self._path, document=document)
 
     async def list(self) -> builtins.list[Checkpoint]:
@@ -25,7 +33,7 @@ class AsyncCheckpoints:
         return await self._session.items(Change, f"{self._path}/{id:d}/changes", since=since)
 
     async def restore(self, id: int) -> Checkpoint:
-        """Returns the checkpoint that is taken first, to undo this with."""
+        """This ends all processes. Returns the checkpoint that is taken first, to undo it with."""
         return await self._session.get(Checkpoint, "POST", f"{self._path}/{id:d}/restore")
 
     async def delete(self, id: int) -> None:

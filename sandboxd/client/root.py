@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from ..agent_records import ThreadInfo
 from ..records import SandboxInfo, TemplateInfo, Usage
+from .host import AsyncHost
 from .network import AsyncNetwork, AsyncPolicyFiles
 from .sandbox import AsyncSandbox
 from .session import Session
@@ -37,7 +38,7 @@ class AsyncClient:
         self.network = AsyncNetwork(self._session, "/v1", None)
         self.policies = AsyncPolicyFiles(self._session, "policies")
         self.bundles = AsyncPolicyFiles(self._session, "bundles")
-        self.tokens = AsyncTokens(self._session)
+        self.tokens, self.host = AsyncTokens(self._session), AsyncHost(self._session)
 
     def sandbox(self, thread: str) -> AsyncSandbox:
         return AsyncSandbox(self._session, thread)

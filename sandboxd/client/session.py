@@ -123,7 +123,7 @@ class Session:
         while True:
             try:
                 async with self.stream("GET", path, query=query, headers=resume) as pieces:
-                    async for event in _server_events(pieces):
+                    async for event in server_events(pieces):
                         if "id" in event:
                             resume["Last-Event-ID"] = event["id"]
                         if "data" in event:
@@ -165,7 +165,7 @@ class Session:
         raise ConnectionLost(f"{error}. The daemon did not come back.") from None
 
 
-async def _server_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[dict[str, str]]:
+async def server_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[dict[str, str]]:
     """As the daemon writes them: each field on one line."""
     rest = b""
     async for piece in pieces:

@@ -9,6 +9,7 @@ from .blocking_transport import BlockingTransport
 from .checkpoints import AsyncCheckpoints
 from .commands import AsyncCommand
 from .files import AsyncFiles
+from .host import AsyncHost
 from .network import AsyncNetwork, AsyncPolicyFiles
 from .root import AsyncClient
 from .sandbox import AsyncSandbox
@@ -79,6 +80,14 @@ class Tokens(Facade[AsyncTokens]):
     create_workspace = call(AsyncTokens.create_workspace)
     workspaces = call(AsyncTokens.workspaces)
     list = call(AsyncTokens.list)
+
+
+class Host(Facade[AsyncHost]):
+    save_all = iterate(AsyncHost.save_all)
+    state = iterate(AsyncHost.state)
+    strays = call(AsyncHost.strays)
+    adopt = call(AsyncHost.adopt)
+    remove_stray = call(AsyncHost.remove_stray)
 
 
 class Checkpoints(Facade[AsyncCheckpoints]):
@@ -201,7 +210,7 @@ class Client(Facade[AsyncClient]):
     ) -> None:
         super().__init__(_Unsuspending(url, token, reconnect, workspace))
         self.team, self.library = Team(self._inner.team), Library(self._inner.library)
-        self.headers = self._inner.headers
+        self.headers, self.host = self._inner.headers, Host(self._inner.host)
         self.url, self.token = self._inner.url, self._inner.token
         self.network, self.tokens = Network(self._inner.network), Tokens(self._inner.tokens)
         self.policies = PolicyFiles(self._inner.policies)

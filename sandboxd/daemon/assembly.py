@@ -9,8 +9,11 @@ from pathlib import Path
 
 from ..access import Tokens
 from ..api.services import Services
-from ..checkpoints.blobs import Blobs
+from ..backup.source import Source
+from ..checkpoints.history import HOLDER
 from ..checkpoints.service import Checkpoints
+from ..content import format_1
+from ..content.store import DIRECTORY, Content
 from ..egress import proxy
 from ..egress.audit import Audit
 from ..egress.dialler import Dialler
@@ -21,17 +24,17 @@ from ..egress.policies import DEFAULT, SHIPPED, Policies
 from ..egress.questions import Questions
 from ..egress.upstream import Upstream
 from ..errors import SetupError
-from ..runtime.docker import DockerRuntime, Engine
+from ..runtime.docker import Engine
 from ..sandboxes.manager import Sandboxes
 from ..sandboxes.mounts import Mounts
 from ..sandboxes.ports import PreviewLinks
 from ..sandboxes.residency import Residency
 from ..sandboxes.sandbox import Sandbox, Site
 from ..settings import Settings
-from ..store import Store, tables
+from ..store import DATABASE, Store
 from ..tasks import Tasks
 from ..templates import Template
-from . import state
+from . import identity, state
 
 
 def _policies(settings: Settings) -> Policies:
@@ -63,8 +66,12 @@ async def running(
     volume_root: Path | None = None,
 ) -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
-        store = Store(settings.state / "sandboxd.db")
+        store = Store(settings.state / DATABASE, takes_urgent=True)
         stack.callback(store.close)
+        content = Content(settings.state / DIRECTORY)
+        stack.callback(content.close)
+        await format_1.move_files(content, HOLDER, settings.state / "blobs")
+        await format_1.move_rows(content, HOLDER, store)
         tokens = Tokens(store, state.admin_token(settings.state))
         policies, grants, questions = _policies(settings), Grants(store), Questions(store)
         audit = Audit(store, settings.audit_days, settings.audit_entries)
@@ -84,26 +91,26 @@ async def running(
             settings.hold_seconds,
             lambda id: sandboxes.by_id(id),
         )
-        checkpoints = Checkpoints(Blobs(store, settings.state / "blobs"))
+        checkpoints = Checkpoints(store, content)
+        content.collector.add_holder(HOLDER, checkpoints.needs)
 
         def forget(sandbox: Sandbox) -> None:
             gate.forget(sandbox)
             checkpoints.forget(sandbox)
 
-        engines_path = settings.state
-        if settings.state_volume:
-            inside = settings.state.relative_to(volume_root or settings.state)
-            engines_path = engine.mountpoint(settings.state_volume) / inside
+        engines_path = identity.place_of(settings, engine, volume_root)
+        who = await identity.establish(store, engine, engines_path)
         site = Site(
-            DockerRuntime(engine, (await store.read(tables.daemon.select()))[0].id),
+            who.runtime(engine),
             Mounts(settings.state, _ca_bundle(settings), engines_path),
             store,
             Residency(settings.max_resident, settings.memory_budget),
             serve_tunnel=partial(proxy.serve, gate),
             restore=checkpoints.fill,
+            load_grants=grants.load,
             on_deleted=forget,
         )
-        sandboxes: Sandboxes = Sandboxes(site, templates)
+        sandboxes: Sandboxes = Sandboxes(site, templates, who.origin, gate.permissions.how_looser)
         await sandboxes.start(settings.reconcile_seconds)
         stack.push_async_callback(sandboxes.close)
         gate.permissions.changed()  # The files may have changed since the last daemon.
@@ -113,6 +120,7 @@ async def running(
         chores.start("watch the policies", policies.watch())
         chores.start("write the audit log", audit.keep_written())
         chores.start("prune the audit log", audit.keep_pruned())
-        chores.start("collect unused content", checkpoints.blobs.keep_collected())
+        chores.start("collect unused content", content.collector.keep_running())
         preview_url = settings.preview_url or f"http://*.localhost:{port}/"
-        yield Services(sandboxes, gate, tokens, checkpoints, previews, preview_url)
+        backup = Source(settings, content, who.id)
+        yield Services(sandboxes, gate, tokens, checkpoints, backup, previews, preview_url)

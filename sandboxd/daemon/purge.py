@@ -8,27 +8,30 @@ from pathlib import Path
 from .. import local
 from ..errors import NotFound
 from ..host import engine
-from ..runtime.docker import DockerRuntime
-from ..store import Store, tables
+from ..settings import Settings
+from ..store import DATABASE, Store
+from . import identity
 from . import state as state_directory
 
 # By name, as the state directory may have been given to hold other things too.
-_MADE = "blobs guest links outputs sources sandboxd.db* agent.db* token url lock"
+_MADE = "blobs content guest links outputs sources sandboxd.db* agent.db* token url lock"
 
 
-async def purge(state: Path, confirm: Callable[[str], object]) -> None:
-    if not (state / "sandboxd.db").exists():
+async def purge(settings: Settings, confirm: Callable[[str], object]) -> list[str]:
+    """Return the names of what was removed from the engine."""
+    if not ((state := settings.state) / DATABASE).exists():
         raise NotFound(f"No daemon has had its state in {state}.")
     with state_directory.claim(state):
-        with closing(Store(state / "sandboxd.db")) as store:
-            runtime = DockerRuntime(
-                engine.connect(), (await store.read(tables.daemon.select()))[0].id
-            )
-        found = await runtime.survey()
+        docker = engine.connect()
+        with closing(Store(state / DATABASE)) as store:
+            who = await identity.establish(store, docker, identity.place_of(settings, docker))
+        runtime = who.runtime(docker)
+        found = sorted(await runtime.survey())
         confirm(f"Delete {len(found)} sandboxes with their files, and all records in {state}?")
-        for id in sorted(found):  # A project's files, whose id starts with "project", come last.
+        for id in found:  # A project's files, whose id starts with "project", come last.
             await runtime.remove(id)
         _remove_files(state)
+    return [runtime.container_name(id) for id in found]
 
 
 def _remove_files(state: Path) -> None:

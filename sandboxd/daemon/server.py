@@ -18,6 +18,7 @@ from fastapi import FastAPI
 
 from ..api.app import create_app
 from ..api.mcp import Mcp
+from ..content.store import Content
 from ..errors import SetupError
 from ..host import engine, image
 from ..runtime.docker import Engine
@@ -40,6 +41,9 @@ class Host:
     url: str
     token: str
     state: Path
+    content: Content
+    daemon_id: str
+    """It is new when the state has been restored from a backup, or is a copy."""
 
 
 Extension = Callable[[Host], AbstractAsyncContextManager[None]]
@@ -97,7 +101,9 @@ async def _serve(
         app.add_route("/mcp", Mcp(url, chores))  # type: ignore[arg-type]
         if extension:
             token = state.admin_token(settings.state)
-            await stack.enter_async_context(extension(Host(app, url, token, settings.state)))
+            content, id = services.checkpoints.content, services.backup.daemon_id
+            host = Host(app, url, token, settings.state, content, id)
+            await stack.enter_async_context(extension(host))
         server = _Server(
             uvicorn.Config(
                 app,

@@ -35,8 +35,10 @@ class Grants:
         self._store = store
         self._held: dict[Holder, dict[Pattern, Grant]] = {}
 
-    async def load(self) -> None:
-        for row in await self._store.read(table.select().order_by(table.c.created_at)):
+    async def load(self, sandbox: str | None = None) -> None:
+        """All of them, or those of one sandbox."""
+        query = table.select().filter_by(sandbox=sandbox) if sandbox else table.select()
+        for row in await self._store.read(query.order_by(table.c.created_at)):
             grant = Grant(row.host, row.allowed, row.by, row.created_at, row.expires_at)
             self._held.setdefault(Holder(row.workspace, row.sandbox), {})[
                 Pattern.parse(row.host)
@@ -69,15 +71,17 @@ class Grants:
         self._held[holder] = {p: g for p, g in held if p != pattern and _live(g)} | {pattern: grant}
         return grant
 
-    async def remove(self, holder: Holder, pattern: Pattern) -> list[Pattern]:
-        """Without a port, those for the host on every port."""
+    def withdraw(self, holder: Holder, pattern: Pattern) -> list[Pattern]:
+        """In memory, and so at once. Without a port, those for the host on every port."""
         held = self._held.get(holder, {})
         gone = [p for p in held if p.host == pattern.host and pattern.port in (None, p.port)]
-        hosts = table.c.host.in_(map(str, gone))
-        await self._store.write(table.delete().where(holder.rows, hosts))
         for each in gone:
-            self._held.get(holder, {}).pop(each, None)
+            del held[each]
         return gone
+
+    async def erase(self, holder: Holder, withdrawn: list[Pattern]) -> None:
+        hosts = table.c.host.in_(map(str, withdrawn))
+        await self._store.write_urgently(table.delete().where(holder.rows, hosts))
 
     def next_expiry(self) -> datetime | None:
         grants = (grant for holder in self._held for grant in self.of(holder))

@@ -63,6 +63,9 @@ class Permissions:
         grants = self.grants.rules(holder_of(None), target.host)
         return decide(self.policies.get(policy), grants, target, own_addresses())
 
+    def how_looser(self, name: str, than: str) -> str | None:
+        return looser(self.policies.in_force(name), self.policies.in_force(than))
+
     def check_choice(self, current: str, name: str, may_loosen: bool) -> str:
         chosen = self.policies.get(name)
         if not may_loosen and (how := looser(chosen, self.policies.in_force(current))):
@@ -89,7 +92,7 @@ class Permissions:
         return grant
 
     async def revoke(self, sandbox: Sandbox | None, host: str, by: str) -> None:
-        gone = await self.grants.remove(holder_of(sandbox), Pattern.parse(host))
+        gone = self.grants.withdraw(holder_of(sandbox), Pattern.parse(host))
         if not gone:
             whose = f"Thread {sandbox.thread!r} holds" if sandbox else "Everyone holds"
             name = Pattern.parse(host).host
@@ -100,6 +103,7 @@ class Permissions:
         for pattern in gone:
             self._record(sandbox, pattern, "revoked", by)
         self.changed(sandbox)
+        await self.grants.erase(holder_of(sandbox), gone)
 
     def _record(
         self, sandbox: Sandbox | None, pattern: Pattern, verdict: str, by: str, lasting: str = ""

@@ -9,4 +9,10 @@ SOCKET_NAME = "socket"
 PROXY_PORT = 3128
 CA_BUNDLE_NAME = "extra-ca.crt"
 SAVED_VARIABLES = "/var/tmp/.sandboxd-variables"
+STDIN_PREFIX = "/tmp/.sandboxd-stdin-"
+SCRATCH = ("/tmp", "/var/tmp")
+UNUSED_MARK = "/run/sandboxd/unused"
+"""A file that is emptied at the first call that the sandbox serves."""
+DELETED_FROM_IMAGE = "//deleted"
+"""In a checkpoint, the entry that lists such paths."""
 MAX_DISPLAY = 32 << 20

@@ -53,6 +53,11 @@ class Cgroup:
         used = self._read("memory.current", "memory/memory.usage_in_bytes")
         return max(0, used - pages - entries)
 
+    def free_memory(self) -> int | None:
+        """None where there is no limit."""
+        limit = self._memory_limit.read()
+        return max(0, limit - self.memory()) if 0 < limit < 1 << 60 else None
+
     def cpu_seconds(self) -> float:
         v2 = self._read("cpu.stat", "cpu.stat", b"usage_usec") / 1e6
         return v2 or self._read("cpuacct/cpuacct.usage", "cpu,cpuacct/cpuacct.usage") / 1e9

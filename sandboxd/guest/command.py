@@ -25,17 +25,18 @@ _LABEL_LENGTH = 200
 
 
 class Watcher:
-    """A call that waits on a command. With offsets it reads, and nothing is cut ahead of it."""
+    """A call that waits on a command. With offsets, it reads the output as it comes."""
 
-    def __init__(self, offsets: list[int] | None) -> None:
-        self.offsets = offsets
+    def __init__(self, offsets: list[int] | None, is_owner: bool) -> None:
+        self.offsets, self.is_owner = offsets, is_owner
         self.bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
 
 
 class Command:
     def __init__(
-        self, loop: Loop, id: str, text: str, mark: int, outputs: list[Output], lossless: bool
+        self, loop: Loop, id: str, text: str, mark: int, outputs: list[Output], reader: str | None
     ) -> None:
+        """`reader` is the caller for whom the command pauses, so that they lose no output."""
         self._loop = loop
         self.id, self.mark = id, mark
         self.label = text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…"
@@ -43,8 +44,8 @@ class Command:
         self.outputs = outputs
         self.is_terminal = len(outputs) == 1
         self.watchers: list[Watcher] = []
-        # Where a lossless command's last reader stopped. It holds the output until the next comes.
-        self.bookmark = [0] * len(outputs) if lossless else None
+        self.reader = reader
+        self._bookmark = [0] * len(outputs)  # How far that caller has read.
         self._pipes: list[int | None] = [None] * len(outputs)
 
         self.pid = 0
@@ -106,15 +107,26 @@ class Command:
             os.set_blocking(fd, False)
         self.regulate()
 
+    def _pace(self) -> list[int] | None:
+        """The offsets that the output must not run far ahead of, if there are any."""
+        if self.is_terminal:  # The quickest viewer sets the pace.
+            return max((w.offsets for w in self.watchers if w.offsets), default=None)
+        if not self.reader:
+            return None
+        own = [watcher for watcher in self.watchers if watcher.is_owner]
+        if reading := [watcher.offsets for watcher in own if watcher.offsets]:
+            self._bookmark = reading[0]
+        elif own:  # One who only waits for the end must not wait on output that nobody will read.
+            return None
+        return self._bookmark
+
     def regulate(self) -> None:
-        """Read a pipe only while every reader is near enough to lose nothing by it."""
-        cursors = [w.offsets for w in self.watchers if w.offsets] + (
-            [self.bookmark] if self.bookmark else []
-        )
+        """Read a pipe only while the command's reader is near enough to lose nothing by it."""
+        pace = self._pace()
         for index, (fd, output) in enumerate(zip(self._pipes, self.outputs, strict=True)):
             if fd is None:
                 continue
-            if any(output.size - cursor[index] > output.tail // 4 for cursor in cursors):
+            if pace and output.size - pace[index] > output.tail // 4:
                 self._loop.remove_reader(fd)
             else:
                 self._loop.add_reader(fd, partial(self._on_readable, index))

@@ -13,6 +13,7 @@ from .connection import Connection, Hangup, Refused
 from .frames import DISPLAY, MAX_PAYLOAD, STDERR, STDOUT
 from .interpreter import Interpreter
 from .spawn import resize_terminal
+from .stillness import Stillness
 from .supervisor import Supervisor
 
 TYPE_CHECKING = False
@@ -23,12 +24,10 @@ SCROLLBACK = 256 * 1024
 
 
 @contextmanager
-def _watching(command: Command, offsets: list[int] | None) -> Iterator[Watcher]:
-    watcher = Watcher(offsets)
+def _watching(command: Command, offsets: list[int] | None, caller: str) -> Iterator[Watcher]:
+    watcher = Watcher(offsets, is_owner=caller == command.reader)
     with lock:
         command.watchers.append(watcher)
-        # One who only waits for the end must not wait on output that nobody will read.
-        command.bookmark = offsets if command.bookmark else None
         command.regulate()
     try:
         yield watcher
@@ -94,46 +93,51 @@ def _result(connection: Connection, command: Command, watcher: Watcher) -> objec
 
 
 class CommandCalls:
-    def __init__(self, supervisor: Supervisor, python: Interpreter) -> None:
-        self._supervisor, self._python = supervisor, python
+    def __init__(self, supervisor: Supervisor, python: Interpreter, stillness: Stillness) -> None:
+        self._supervisor, self._python, self._stillness = supervisor, python, stillness
 
     def _start(
         self, connection: Connection, stdin_open: bool, stdin_path: str | None, **request: Any
     ) -> Command:
         stdin = b"".join(connection.data())
         try:
-            return self._supervisor.start(
-                stdin=None if stdin_open else stdin_path or stdin, **request
-            )
+            with self._stillness.changing():
+                return self._supervisor.start(
+                    stdin=None if stdin_open else stdin_path or stdin, **request
+                )
         finally:
             if stdin_path:
                 with suppress(OSError):
                     os.unlink(stdin_path)
 
+    def _start_cell(self, **request: Any) -> Command:
+        with self._stillness.changing():
+            return self._python.start(**request)
+
     def start(self, connection: Connection, **request: Any) -> object:
         return self._start(connection, **request).status()
 
-    def run(self, connection: Connection, **request: Any) -> object:
+    def run(self, connection: Connection, caller: str, **request: Any) -> object:
         command = self._start(connection, **request)
-        with _watching(command, None) as watcher:
+        with _watching(command, None, caller) as watcher:
             return _result(connection, command, watcher)
 
     def start_cell(self, _: Connection, **request: Any) -> object:
-        return self._python.start(**request).status()
+        return self._start_cell(**request).status()
 
-    def run_cell(self, connection: Connection, **request: Any) -> object:
-        return self.result(connection, self._python.start(**request).id)
+    def run_cell(self, connection: Connection, caller: str, **request: Any) -> object:
+        return self.result(connection, self._start_cell(**request).id, caller)
 
-    def result(self, connection: Connection, id: str) -> object:
+    def result(self, connection: Connection, id: str, caller: str) -> object:
         command = self._supervisor.get(id)
-        with _watching(command, None) as watcher:
+        with _watching(command, None, caller) as watcher:
             return _result(connection, command, watcher)
 
-    def output(self, connection: Connection, id: str, offsets: list[int]) -> object:
+    def output(self, connection: Connection, id: str, offsets: list[int], caller: str) -> object:
         command = self._supervisor.get(id)
         if any(offset > o.size for offset, o in zip(offsets, command.outputs, strict=True)):
             raise Refused("invalid", f"An offset lies past the output of command {id!r}.")
-        with _watching(command, offsets) as watcher:
+        with _watching(command, offsets, caller) as watcher:
             connection.send_json({"stream": "stdout", "offset": offsets[0]})  # "Attached."
             return _follow(connection, command, watcher)
 
@@ -170,10 +174,11 @@ class CommandCalls:
         return command.status()
 
     def terminal(self, connection: Connection, **request: Any) -> object:
-        command = self._supervisor.terminal(**request)
+        with self._stillness.changing():
+            command = self._supervisor.terminal(**request)
         size = command.outputs[0].size
         start = max(0, size - SCROLLBACK)
-        with _watching(command, [start]) as watcher:
+        with _watching(command, [start], caller="") as watcher:
             connection.send_json({"scrollback": size - start})
             return _follow(connection, command, watcher)
 

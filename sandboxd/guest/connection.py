@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import socket
 from collections.abc import Iterator
 
@@ -62,6 +63,15 @@ class Connection:
 
     def flush(self) -> None:
         self._outgoing.flush()
+
+
+def to_link(path: str) -> str:
+    """In a checkpoint, a path is its bytes read as Latin-1, as a name need not be UTF-8."""
+    return os.fsencode(path).decode("latin-1")
+
+
+def from_link(path: str) -> str:
+    return os.fsdecode(path.encode("latin-1"))
 
 
 def readable(text: str) -> str:

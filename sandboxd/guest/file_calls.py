@@ -13,6 +13,7 @@ from .connection import Connection, readable
 from .disk import chunks, failure, open_regular, writing
 from .frames import DATA
 from .quota import Quota
+from .stillness import Stillness
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 _LISTING_BATCH = 32  # With the longest paths and link targets, a batch still fits in a frame.
@@ -63,16 +64,6 @@ def entries(connection: Connection, path: str, limit: int | None) -> object:
     return {}
 
 
-def mkdir(_: Connection, path: str) -> object:
-    os.makedirs(_absolute(path), exist_ok=True)
-    return {}
-
-
-def remove(_: Connection, path: str, recursive: bool) -> object:
-    _remove(_absolute(path), recursive)
-    return {}
-
-
 def _remove(path: str, recursive: bool) -> None:
     path = path.rstrip("/") or "/"
     if not stat.S_ISDIR(os.lstat(path).st_mode):
@@ -96,21 +87,31 @@ def pack_directory(connection: Connection, path: str) -> object:
 
 
 class FileCalls:
-    """Those that write, which need room, and the list of them all."""
+    """Those that change files, and the list of them all."""
 
-    def __init__(self, quota: Quota) -> None:
-        self._quota = quota
+    def __init__(self, stillness: Stillness, quota: Quota) -> None:
+        self._stillness, self._quota = stillness, quota
 
     def calls(self) -> list[Callable[..., object]]:
-        return [
-            *(read, describe, entries, mkdir, remove, pack_directory),
-            *(self.write, self.move, self.copy, self.unpack_directory),
-        ]
+        changes = self.mkdir, self.remove, self.write, self.move, self.copy, self.unpack_directory
+        waiting_their_turn = [self._stillness.changing()(call) for call in changes]
+        return [read, describe, entries, pack_directory, *waiting_their_turn]
 
     def _admitted(self, pieces: Iterator[bytes], path: str) -> Iterator[bytes]:
-        for piece in pieces:
+        while True:
+            with self._stillness.between_changes():
+                if (piece := next(pieces, None)) is None:
+                    return
             self._quota.admit(path)
             yield piece
+
+    def mkdir(self, _: Connection, path: str) -> object:
+        os.makedirs(_absolute(path), exist_ok=True)
+        return {}
+
+    def remove(self, _: Connection, path: str, recursive: bool) -> object:
+        _remove(_absolute(path), recursive)
+        return {}
 
     def write(self, connection: Connection, path: str, mode: int | None) -> object:
         with writing(_absolute(path), mode) as file:

@@ -54,7 +54,7 @@ class Interpreter:
         return self._kernel.pid if self._kernel else None
 
     def start(
-        self, *, id: str, code: str, timeout: float | None, max_output: int, lossless: bool
+        self, *, id: str, code: str, timeout: float | None, max_output: int, reader: str | None
     ) -> Command:
         """Or find the cell that has this id."""
         with lock:
@@ -63,7 +63,7 @@ class Interpreter:
             if not self._kernel:
                 self._kernel = _Kernel(self._supervisor, self._on_exit)
                 self._loop.add_reader(self._kernel.sock.fileno(), self._on_message)
-            cell = self._supervisor.make(id, code, max_output, lossless)
+            cell = self._supervisor.make(id, code, max_output, reader)
             cell.on_timeout = partial(self._on_timeout, cell)
             cell.on_signal = partial(self._on_signal, cell)
             self._supervisor.enter(cell)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import signal
 import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from . import PROXY_PORT, SAVED_VARIABLES, families, redirect, sockets
 from .cgroup import Cgroup
@@ -61,8 +59,11 @@ class LifeCalls:
         path = SAVED_VARIABLES if left_out is None else path
         return {"path": path if os.path.exists(path) else None, "notices": left_out or []}
 
-    def hibernate(self, connection: Connection) -> object:
-        """Save what can be saved and end the rest. The answer is what the next result must say."""
+    def hibernate(self, connection: Connection, cause: str) -> object:
+        """Save the variables and end all processes. `cause` begins a sentence: "Deep sleep".
+
+        The answer is what the next result must say.
+        """
         notices = self._supervisor.take_notices() + self._python.take_notices()
         notices += self._python.save(SAVED_VARIABLES) or []
         others = (pid for pid in families.processes() if pid != self._python.pid)
@@ -70,10 +71,10 @@ class LifeCalls:
         if lines:
             named = ", ".join(f"`{readable(line[:80])}`" for line in lines[:10])
             more = f" and {len(lines) - 10} more" * (len(lines) > 10)
-            notices.append(f"Deep sleep ended these processes and their sockets: {named}{more}.")
-        with suppress(ProcessLookupError):  # So the notices hold even if the container runs on.
-            os.kill(-1, signal.SIGKILL)
-        self.announce(connection, notices)
+            notices.append(f"{cause} ended these processes and their sockets: {named}{more}.")
+        self._supervisor.end_all(f"{cause} ended this command.")
+        self._python.take_notices()  # That it has ended is no loss.
+        self.announce(connection, notices)  # They hold even if the container runs on.
         return notices
 
     def connect(self, connection: Connection, port: int) -> object:

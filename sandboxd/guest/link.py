@@ -41,9 +41,14 @@ class Link:
 
 class Server:
     def __init__(
-        self, link: Link, calls: dict[str, Callable[..., object]], make_room: Callable[[], None]
+        self,
+        link: Link,
+        calls: dict[str, Callable[..., object]],
+        make_room: Callable[[], None],
+        on_first_call: Callable[[], None],
     ) -> None:
         self._link, self._calls, self._make_room = link, calls, make_room
+        self._on_first_call, self._has_served = on_first_call, False
 
     def run(self, hello: object) -> None:
         pause = 0.01
@@ -84,6 +89,9 @@ class Server:
         request = connection.request()
         reply: dict[str, object]
         try:
+            if not self._has_served:
+                self._on_first_call()
+                self._has_served = True
             reply = {"value": self._calls[request.pop("call")](connection, **request)}
         except Hangup:
             raise

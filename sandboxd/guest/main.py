@@ -6,8 +6,10 @@ import _thread
 import os
 import signal
 import sys
+import time
+from collections.abc import Callable
 
-from . import LINK_DIR, privileges, trust
+from . import LINK_DIR, UNUSED_MARK, allocation, privileges, trust
 from .checkpoint_calls import CheckpointCalls
 from .command_calls import CommandCalls
 from .file_calls import FileCalls
@@ -19,9 +21,11 @@ from .monitor import Monitor
 from .network_calls import NetworkCalls
 from .quota import Quota
 from .redirect import Redirect
+from .stillness import Stillness
 from .supervisor import Supervisor
 from .tunnels import Tunnels
 
+_FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE
 _OWN_DIR = os.path.dirname(LINK_DIR)
 
 
@@ -29,6 +33,15 @@ def _first_start() -> int:
     """When this container first started, in nanoseconds."""
     with open(os.path.join(_OWN_DIR, "born"), "a") as mark:
         return os.fstat(mark.fileno()).st_mtime_ns
+
+
+def _mark_as_unused() -> Callable[[], None]:
+    """Return the function that takes the mark away, which needs no root and no room on the disk."""
+    is_first_start = not os.path.exists(UNUSED_MARK)
+    mark = os.open(UNUSED_MARK, os.O_WRONLY | os.O_CREAT, 0o600)
+    if is_first_start:
+        os.write(mark, b"yes")
+    return lambda: os.ftruncate(mark, 0)
 
 
 def _write_hosts() -> None:
@@ -44,24 +57,30 @@ def main() -> None:
     with open(os.path.join(os.path.dirname(__file__), "VERSION")) as file:
         version = file.read()
     trust.install()
+    _write_hosts()
+    privileges.prepare_user()
+    born, mark_as_used = _first_start(), _mark_as_unused()
     loop, link = Loop(), Link()
     options = dict(argument.split("=") for argument in sys.argv[1:])
     supervisor = Supervisor(loop, os.path.join(_OWN_DIR, "journal"))
-    quota, python = Quota(int(options["disk"]), _first_start()), Interpreter(loop, supervisor)
-    monitor, network = Monitor(supervisor, quota), NetworkCalls(supervisor)
+    quota, python = Quota(int(options["disk"]), born), Interpreter(loop, supervisor)
+    stillness = Stillness()
+    monitor, network = Monitor(supervisor, stillness, quota), NetworkCalls(supervisor)
     Tunnels(loop, link, redirect.destination, network.release)
-    _write_hosts()
-    privileges.prepare_user()
     redirect.finish(loop)
     privileges.become_user(allow_root=options["root"] == "True")
+    allocation.guard(quota.allows_allocation)
 
     life = LifeCalls(loop, supervisor, python, monitor, quota)
-    groups = (network, life, FileCalls(quota), CheckpointCalls(quota))
+    checkpoints = CheckpointCalls(supervisor, stillness, quota, born)
+    groups = (network, life, FileCalls(stillness, quota), checkpoints)
     calls = {call.__name__: call for group in groups for call in group.calls()}
-    commands = CommandCalls(supervisor, python)
+    commands = CommandCalls(supervisor, python, stillness)
     calls |= {name: getattr(commands, name) for name in vars(CommandCalls) if name[0] != "_"}
-    server = Server(link, calls, supervisor.end_largest_family)
+    server = Server(link, calls, supervisor.end_largest_family, mark_as_used)
     hello = {"version": version, "redirect_problem": redirect.problem}
+    while time.clock_gettime_ns(_FILE_CLOCK) <= born < time.time_ns():
+        time.sleep(0.001)  # A file that changed now could be taken for the image's.
     _thread.start_new_thread(server.run, (hello,))
     _thread.start_new_thread(monitor.run, ())
     loop.run()

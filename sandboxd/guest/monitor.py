@@ -8,15 +8,20 @@ import signal
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from . import families
 from .cgroup import Cgroup
 from .command import lock
+from .connection import Refused
 from .quota import Quota
+from .stillness import Stillness
 from .supervisor import Supervisor
 
 _TICK, _SMOOTHING = 0.2, 2
+_FASTEST_WRITE = 4 << 30  # Bytes in a second. The nearer the disk limit, the more often we look.
+_SHORTEST_LOOK = 0.005
+_WRITING = 1 << 20
 # Less than these is an idle server's housekeeping: a share of one core, and bytes in a second.
 _WORKING_CPU, _WORKING_TRAFFIC = 0.05, 2000
 # On a crowded host a job gets less than that share, but it wants a core at tick after tick.
@@ -52,8 +57,9 @@ def _written() -> Counter[int]:
 
 
 class Monitor:
-    def __init__(self, supervisor: Supervisor, quota: Quota) -> None:
+    def __init__(self, supervisor: Supervisor, stillness: Stillness, quota: Quota) -> None:
         self._supervisor, self._quota, self._cgroup = supervisor, quota, Cgroup()
+        self._stillness, self._written = stillness, 0
         self._started = threading.Event()
         supervisor.on_start, supervisor.on_finish = self._on_start, self._on_finish
         self.cpu = self._traffic = 0.0
@@ -79,6 +85,10 @@ class Monitor:
             quota.check()
         if quota.problem:
             return [f"{quota.problem}, so no file can grow past 1 MiB. Delete some files."]
+        if quota.refused_allocations:
+            quota.refused_allocations = 0
+            limit = f"the disk limit of {quota.limit >> 20} MiB"
+            return [f"`fallocate` was refused, as it would pass {limit} or fill the host's disk."]
         too_large = f"No file can be larger than the disk limit of {quota.limit >> 20} MiB."
         return [too_large] * (exit_code == 128 + signal.SIGXFSZ)
 
@@ -87,18 +97,14 @@ class Monitor:
 
     def run(self) -> None:
         while self._started.wait():
-            with suppress(OSError):  # Such as having no descriptor to spare just now.
+            with suppress(OSError, Refused):  # Such as having no descriptor to spare just now.
                 self._watch()
 
     def _watch(self) -> None:
         time.sleep(_TICK / 10)  # The command that woke us goes first.
         counts, wanting = self._counts(), 0
         while True:
-            used = self._quota.used
-            time.sleep(_TICK)
-            self._quota.check()
-            if self._quota.problem and self._quota.used > used:
-                self._stop_writer()
+            self._guard_disk(until=time.monotonic() + _TICK)
             before, counts = counts, self._counts()
             seconds, cpu, traffic = (new - old for new, old in zip(counts, before, strict=True))
             weight = 1 - math.exp(-seconds / _SMOOTHING)
@@ -117,12 +123,31 @@ class Monitor:
             elif not wanting:
                 self._looked_at = time.monotonic()
 
+    def _guard_disk(self, until: float) -> None:
+        quota, is_ours = self._quota, True
+        while (left := until - time.monotonic()) > 0:
+            soonest = max(quota.room() / _FASTEST_WRITE, _SHORTEST_LOOK)
+            time.sleep(min(left, soonest) if is_ours else left)
+            if quota.room() < 0:
+                used = quota.used
+                self._measure()
+                is_ours = quota.used > used  # Or else a neighbour is filling the host's disk.
+                if quota.problem and is_ours:
+                    self._stop_writer()
+
+    def _measure(self) -> None:
+        """That takes long in a large tree, so a sandbox that is writing waits for it."""
+        before, self._written = self._written, sum(_written().values())
+        is_writing = abs(self._written - before) > _WRITING
+        with self._stillness.processes_held() if is_writing else nullcontext():
+            self._quota.measure()
+
     def _stop_writer(self) -> None:
         """Going over has made large writes fail. Whoever still grows the files is killed."""
         before, used = _written(), self._quota.used
-        time.sleep(_TICK)
+        time.sleep(_TICK / 10)
         written = _written()
-        self._quota.measure()
+        self._measure()
         cause = f"{self._quota.problem} ({used >> 20} MiB are in use)"
         if self._quota.problem and written and self._quota.used > used:
             # Where nobody is seen to write, as with root's processes, the newest is to blame.

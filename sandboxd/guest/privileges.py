@@ -11,7 +11,7 @@ import os
 import pwd
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from . import HOME, PROJECT
 
@@ -65,14 +65,23 @@ def become_user(allow_root: bool) -> None:
 
 
 @contextmanager
-def reading_all() -> Iterator[None]:
-    """For this thread alone, so that a closed directory cannot hide its size."""
+def _using(capabilities: int) -> Iterator[None]:
     effective, permitted = _capabilities()
-    _capabilities((effective | 1 << _CAP_DAC_OVERRIDE, permitted))
+    _capabilities((effective | capabilities & permitted, permitted))
     try:
         yield
     finally:
         _capabilities((effective, permitted))
+
+
+def reading_all() -> AbstractContextManager[None]:
+    """For this thread alone, so that closed files are measured and saved too."""
+    return _using(1 << _CAP_DAC_OVERRIDE)
+
+
+def with_roots_rights() -> AbstractContextManager[None]:
+    """For this thread alone, where the template allows root."""
+    return _using(~0)
 
 
 def root_allowed() -> bool:

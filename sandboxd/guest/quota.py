@@ -11,7 +11,8 @@ import os
 import resource
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from . import HOME, PROJECT, families, privileges
@@ -21,6 +22,7 @@ _BLOCK = 4096  # What a file counts for at least, so that empty files are bounde
 _HOST_RESERVE = 1 << 30
 _SLACK = 8 << 20
 _LARGEST_FILE_WHEN_OVER = 1 << 20
+_ALLOCATING_SECONDS = 0.1  # By then, an allocation that was let through shows in a measure.
 _MOUNTING = 60 * 10**9  # Mount points are made up to this long before the guest starts.
 _LONG_PATH, _MAX_HOPS = 1000, 64
 _UNMEASURED = 1 << 40  # What a directory counts for if it lies deeper still, so that none can hide.
@@ -29,6 +31,10 @@ _UNMEASURED = 1 << 40  # What a directory counts for if it lies deeper still, so
 def _free() -> int:
     status = os.statvfs(HOME)
     return status.f_bavail * status.f_frsize
+
+
+def room_on_host() -> int:
+    return _free() - _HOST_RESERVE
 
 
 class Quota:
@@ -41,10 +47,14 @@ class Quota:
         self._new = time.time_ns() - born < 5e9  # Or else it may be full already.
         self._free, self._free_inodes = _free(), os.statvfs(HOME).f_favail
         self._gone = 0  # From the whole file system, since the last measure.
+        self._allocated_at = 0.0
+        self.refused_allocations = 0
+        self._is_lifted = False
         self._lock = threading.Lock()
         self._limit_files()
 
-    def check(self) -> None:
+    def room(self) -> int:
+        """How much can surely still be written. Less than nothing means that a measure is due."""
         with self._lock:
             status = os.statvfs(HOME)
             free, inodes = status.f_bavail * status.f_frsize, status.f_favail
@@ -52,9 +62,37 @@ class Quota:
             self._free, self._free_inodes = free, inodes
             known = self.used if self.measured_at or self._new else self.limit
             room = min(self.limit - known, free + self._gone - _HOST_RESERVE)
-            if self._gone <= max(room, _SLACK):
-                return
-        self.measure()
+            return max(room, _SLACK) - self._gone
+
+    def check(self) -> None:
+        if self.room() < 0:
+            self.measure()
+
+    def allows_allocation(self, size: int) -> bool:
+        if size > self.room() or self.problem:
+            time.sleep(max(0, self._allocated_at + _ALLOCATING_SECONDS - time.monotonic()))
+            self.measure()
+            if size > min(self.limit - self.used, room_on_host()):
+                self.refused_allocations += 1
+                return False
+        with self._lock:
+            self._gone += size
+            self._allocated_at = time.monotonic()
+        return True
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """For putting a checkpoint back, which must work even if the sandbox is over its limit."""
+        with self._lock:
+            self._is_lifted = True
+            self._limit_files()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._is_lifted = False
+                self._limit_files()
+            self.measure() if self.problem else self.check()
 
     def admit(self, path: str) -> None:
         """For the guest's own writes, piece by piece."""
@@ -81,7 +119,7 @@ class Quota:
 
     def _limit_files(self) -> None:
         """For what is quicker than a measure: one huge allocation, or many short commands."""
-        largest = _LARGEST_FILE_WHEN_OVER if self.problem else self.limit
+        largest = _LARGEST_FILE_WHEN_OVER if self.problem and not self._is_lifted else self.limit
         for pid in (0, *families.processes()):
             with suppress(OSError, ValueError):
                 resource.prlimit(pid, resource.RLIMIT_FSIZE, (largest, self.limit))
@@ -101,9 +139,16 @@ def _root_is_overlay() -> bool:
         return any(line.split()[1:3] == [b"/", b"overlay"] for line in mounts)
 
 
+def untouched_before(born: int) -> int:
+    """A directory with an earlier ctime holds only the image's files.
+
+    That is because an overlay copies every directory above a changed file.
+    """
+    return born - _MOUNTING if _root_is_overlay() else 0
+
+
 def _size_below(root: str, since: int, seen: set[int], hops: int = 0) -> int:
-    # An overlay copies every directory above a changed file, so an old one holds only the image.
-    untouched = since - _MOUNTING if _root_is_overlay() else 0
+    untouched = untouched_before(since)
     total, device, pending = 0, os.stat(root).st_dev, [root]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:

@@ -7,8 +7,8 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from . import families
@@ -95,13 +95,13 @@ class Supervisor:
         self._make_way()
         return None
 
-    def make(self, id: str, text: str, max_output: int, lossless: bool) -> Command:
+    def make(self, id: str, text: str, max_output: int, reader: str | None) -> Command:
         self._journal.record(id)
         outputs = [Output(max_output // 2, max_output - max_output // 2) for _ in range(2)]
-        return self._make(id, text, outputs, lossless)
+        return self._make(id, text, outputs, reader)
 
-    def _make(self, id: str, text: str, outputs: list[Output], lossless: bool) -> Command:
-        new = Command(self._loop, id, text, next(self._marks), outputs, lossless)
+    def _make(self, id: str, text: str, outputs: list[Output], reader: str | None) -> Command:
+        new = Command(self._loop, id, text, next(self._marks), outputs, reader)
         new.cgroup_counts = self._cgroup.counts()
         self.on_start()
         return new
@@ -116,6 +116,29 @@ class Supervisor:
         if timeout is not None and command.running:
             command.timer.start(timeout)
             self.set_alarm()
+
+    @contextmanager
+    def timeouts_paused(self) -> Iterator[None]:
+        with lock:
+            timers = [command.timer for command in self._running if command.timer.deadline]
+            for timer in timers:
+                timer.pause()
+        try:
+            yield
+        finally:
+            with lock:
+                for timer in timers:
+                    timer.resume()
+                self.set_alarm()
+
+    def end_all(self, cause: str) -> None:
+        """Kill every process. The results of running commands say why."""
+        with lock:
+            for command in self._running:
+                command.notices.append(cause)
+            with suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+            self._reap_killed(len(list(families.processes())))
 
     def start_helper(
         self, argv: list[str], stdio: list[int], on_exit: Callable[[int], None]
@@ -141,14 +164,14 @@ class Supervisor:
         login: bool,
         timeout: float | None,
         max_output: int,
-        lossless: bool,
+        reader: str | None,
     ) -> Command:
         """Or find the command that has this id. `stdin` is data, a path, or None if left open."""
         text = command if isinstance(command, str) else " ".join(command)
         with lock, ExitStack() as child_ends:
             if known := self.find(id, text):
                 return known
-            new = self.make(id, text, max_output, lossless)
+            new = self.make(id, text, max_output, reader)
             if stdin is None:
                 source, new.stdin = os.pipe()
                 os.set_blocking(new.stdin, False)
@@ -169,7 +192,7 @@ class Supervisor:
             if (known := self.commands.get(id)) and known.running:
                 return known
             self._make_way()
-            new = self._make(id, "bash", [Output(0, TERMINAL_BUFFER)], lossless=False)
+            new = self._make(id, "bash", [Output(0, TERMINAL_BUFFER)], reader=None)
             master, slave = open_terminal(rows, cols)
             new.stdin = os.dup(master)
             new.collect([master])

@@ -3,10 +3,10 @@
 import os
 
 from . import CA_BUNDLE_NAME
-from .disk import replacing
 
 _SYSTEM = "/etc/ssl/certs/ca-certificates.crt"
 _ORIGINAL = _SYSTEM + ".image"
+FILES = (_SYSTEM, _ORIGINAL)
 _VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
     *("GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"),
@@ -15,15 +15,17 @@ _VARIABLES = (
 
 def install() -> None:
     """Call as root, at every start: the bundle may have changed or gone."""
-    if os.path.exists(_ORIGINAL):
-        os.replace(_ORIGINAL, _SYSTEM)
     extra = os.path.join(os.path.dirname(__file__), CA_BUNDLE_NAME)
     if not os.path.exists(extra):
+        if os.path.exists(_ORIGINAL):
+            os.replace(_ORIGINAL, _SYSTEM)
         return
-    os.makedirs(os.path.dirname(_SYSTEM), exist_ok=True)
-    open(_SYSTEM, "a").close()
-    os.replace(_SYSTEM, _ORIGINAL)
-    with replacing(_SYSTEM, 0o644) as bundle:
+    if not os.path.exists(_ORIGINAL):
+        os.makedirs(os.path.dirname(_SYSTEM), exist_ok=True)
+        open(_SYSTEM, "a").close()
+        os.replace(_SYSTEM, _ORIGINAL)
+    # In place, because a changed directory would count as the sandbox's own work.
+    with open(_SYSTEM, "wb") as bundle:
         for path in (_ORIGINAL, extra):
             with open(path, "rb") as part:
                 bundle.write(part.read() + b"\n")

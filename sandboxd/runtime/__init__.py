@@ -1,5 +1,7 @@
 """The seam between sandboxes and whatever runs their containers."""
 
+from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
@@ -15,6 +17,17 @@ class Status(Enum):
     MISSING = auto()
 
 
+@dataclass(frozen=True)
+class Found:
+    """What the engine knows of an id. Without a container, that is only its volume's age."""
+
+    created_at: datetime
+    template: str | None = None
+    project: str | None = None
+    link: Path | None = None
+    """The directory of its socket."""
+
+
 class Wedged(EngineError):
     """The engine will never start this container again, though it can make another."""
 
@@ -22,12 +35,12 @@ class Wedged(EngineError):
 class Runtime(Protocol):
     """A call takes a sandbox's id, and raises `EngineError` if the engine is down or refuses."""
 
-    daemon_id: str
-
     def container_name(self, id: str) -> str: ...
 
-    async def create(self, id: str, template: Template, guest: Path, link: Path) -> None:
-        """Make a stopped container. Working files that exist under this id are kept."""
+    async def create(
+        self, id: str, template: Template, guest: Path, link: Path, is_new: bool
+    ) -> None:
+        """Make a stopped container. Unless the id `is_new`, it may have working files already."""
 
     async def start(self, id: str) -> None:
         """Does nothing to a running container. Fails on a missing, frozen or `Wedged` one."""
@@ -52,8 +65,14 @@ class Runtime(Protocol):
     async def has_files(self, id: str) -> bool:
         """Whether working files exist under this id."""
 
-    async def changes(self, id: str) -> tuple[list[str], list[str]]:
-        """The paths that differ from the image: those added or changed, and those deleted."""
+    async def deleted(self, id: str) -> list[str]:
+        """The image's paths that the container no longer has."""
+
+    async def describe(self, id: str) -> Found | None:
+        """None if there is neither a container nor working files under this id."""
+
+    async def was_never_used(self, id: str) -> bool:
+        """True only if the container was made with a new id, and has served no call since."""
 
     async def survey(self) -> dict[str, Status]:
         """Every id that this daemon has a container or working files for."""

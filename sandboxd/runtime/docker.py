@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,21 +15,26 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import LogConfig, Mount, Ulimit
 
 from ..errors import EngineError
-from ..guest import HOME, LINK_DIR, PROJECT
+from ..guest import HOME, LINK_DIR, PROJECT, UNUSED_MARK
 from ..templates import Template
-from . import Status, Wedged
+from . import Found, Status, Wedged
 
 T = TypeVar("T")
 
 DAEMON_LABEL, SANDBOX_LABEL = "sandboxd.daemon", "sandboxd.sandbox"
+_TEMPLATE_LABEL, _NEW_LABEL = "sandboxd.template", "sandboxd.new"
 _THREADS = 16
 _CPU_PERIOD = 100_000
 _DELETED = 2  # A kind of change.
 _STATUSES = {"running": Status.RUNNING, "paused": Status.FROZEN}
 
 # An engine that stops while it starts a container leaves containerd with a task under its id.
-# No status code tells that from a passing failure.
-_STALE_TASK = re.compile(r"task \w+: already exists|id already in use|start shim: .*file exists")
+# And a container's mounts lead nowhere once the state directory has moved. No status code tells
+# either from a passing failure.
+_WEDGED = re.compile(
+    r"task \w+: already exists|id already in use|start shim: .*file exists"
+    r"|bind source path does not exist"
+)
 _GUEST_PARENT = "/opt/sandboxd"
 _BOOT = f"import sys; sys.path.append('{_GUEST_PARENT}'); from guest.main import main; main()"
 # No command gets these: see guest/privileges.py.
@@ -74,6 +80,12 @@ class Engine:
         with _engine_errors():
             return Path(self.api.inspect_volume(volume)["Mountpoint"])
 
+    def has_volume_at(self, path: Path) -> bool:
+        """Whether this path of the engine's lies in one of its volumes."""
+        with _engine_errors():
+            volumes = self.api.volumes()["Volumes"] or []
+        return any(path.is_relative_to(volume["Mountpoint"]) for volume in volumes)
+
     def has_image(self, name: str) -> bool:
         with _engine_errors(), suppress(NotFound):
             return bool(self.api.inspect_image(name))  # type: ignore[no-untyped-call]
@@ -110,8 +122,9 @@ def _progress(events: Iterator[dict[str, Any]]) -> Iterator[str]:
 
 
 class DockerRuntime:
-    def __init__(self, engine: Engine, daemon_id: str) -> None:
-        self._api, self.daemon_id = engine.api, daemon_id
+    def __init__(self, engine: Engine, daemon_id: str, prefix: str) -> None:
+        """All that it makes is labelled with `daemon_id`, and named with `prefix` and an id."""
+        self._api, self._daemon_id, self._prefix = engine.api, daemon_id, prefix
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="docker")
 
     async def _run(self, call: Callable[..., T], *args: Any, **kwargs: Any) -> T:
@@ -128,11 +141,13 @@ class DockerRuntime:
             raise
 
     def container_name(self, id: str) -> str:
-        return f"sandboxd-{id}"
+        return self._prefix + id
 
-    async def create(self, id: str, template: Template, guest: Path, link: Path) -> None:
+    async def create(
+        self, id: str, template: Template, guest: Path, link: Path, is_new: bool
+    ) -> None:
         name = self.container_name(id)
-        labels = {DAEMON_LABEL: self.daemon_id, SANDBOX_LABEL: id}
+        labels = {DAEMON_LABEL: self._daemon_id, SANDBOX_LABEL: id}
         shared = [
             Mount(PROJECT, self.container_name(project), labels=labels | {SANDBOX_LABEL: project})
             for project in filter(None, [template.project])
@@ -163,7 +178,7 @@ class DockerRuntime:
             self._api.create_container,
             template.image,
             name=name,
-            labels=labels,
+            labels=labels | {_TEMPLATE_LABEL: template.name, _NEW_LABEL: str(is_new)},
             hostname="sandbox",
             user="0:0",
             working_dir="/",
@@ -181,7 +196,7 @@ class DockerRuntime:
         try:
             await self._run(self._api.start, self.container_name(id))
         except EngineError as error:
-            if _STALE_TASK.search(str(error)):
+            if _WEDGED.search(str(error)):
                 raise Wedged(error) from None
             raise
 
@@ -208,13 +223,37 @@ class DockerRuntime:
     async def has_files(self, id: str) -> bool:
         return await self._find(self._api.inspect_volume, id) is not None
 
-    async def changes(self, id: str) -> tuple[list[str], list[str]]:
+    async def deleted(self, id: str) -> list[str]:
         found = await self._run(self._api.diff, self.container_name(id)) or []
-        deleted = [change["Path"] for change in found if change["Kind"] == _DELETED]
-        return [change["Path"] for change in found if change["Kind"] != _DELETED], deleted
+        return [change["Path"] for change in found if change["Kind"] == _DELETED]
+
+    async def describe(self, id: str) -> Found | None:
+        if not (container := await self._find(self._api.inspect_container, id)):
+            volume = await self._find(self._api.inspect_volume, id)
+            return Found(datetime.fromisoformat(volume["CreatedAt"])) if volume else None
+        sources = {mount["Target"]: mount["Source"] for mount in container["HostConfig"]["Mounts"]}
+        return Found(
+            datetime.fromisoformat(container["Created"]),
+            container["Config"]["Labels"].get(_TEMPLATE_LABEL),
+            sources.get(PROJECT, "").removeprefix(self._prefix) or None,
+            Path(sources[LINK_DIR]),
+        )
+
+    async def was_never_used(self, id: str) -> bool:
+        container = await self._find(self._api.inspect_container, id)
+        if not container or container["Config"]["Labels"].get(_NEW_LABEL) != "True":
+            return False
+        if container["State"]["Status"] == "created":
+            return True
+        return bool(await self._find(self._size_of_mark, id))
+
+    def _size_of_mark(self, name: str) -> int:
+        stream, status = self._api.get_archive(name, UNUSED_MARK)
+        stream.close()
+        return int(status["size"])
 
     async def survey(self) -> dict[str, Status]:
-        ours = {"label": f"{DAEMON_LABEL}={self.daemon_id}"}
+        ours = {"label": f"{DAEMON_LABEL}={self._daemon_id}"}
         volumes = (await self._run(self._api.volumes, filters=ours))["Volumes"] or []
         containers = await self._run(self._api.containers, all=True, filters=ours)
         return {volume["Labels"][SANDBOX_LABEL]: Status.MISSING for volume in volumes} | {

@@ -80,6 +80,11 @@ class Call:
                     await self.channel.send(frame(DATA, data))
                 await self.channel.send(frame(END))
 
+    async def send_frame(self, data: bytes) -> None:
+        """To a guest that has begun to answer."""
+        with suppress(BrokenPipeError, ConnectionResetError):
+            await self.channel.send(data)
+
     async def frames(self) -> AsyncIterator[tuple[int, bytes]]:
         """All that comes before the reply. A reply that reports a failure is raised."""
         while (found := await read_frame(self.channel))[0] != MESSAGE:

@@ -8,7 +8,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from .. import access
 from ..errors import Forbidden, Invalid, SandboxFailed
+from ..guest import STDIN_PREFIX
 from ..guest.frames import DISPLAY, EVENT, STDERR, STDOUT
 from ..records import CommandInfo, Result, Skip, Stream, check_id, unfinished
 from .call import Body, Call, parse
@@ -33,6 +35,11 @@ Base64 = Annotated[bytes, AfterValidator(lambda text: base64.b64decode(text, val
 User = Literal["user", "root"]
 
 
+def caller() -> str:
+    """By which the guest tells the one who started a command from those who only watch it."""
+    return access.caller.get().id
+
+
 class Request(BaseModel):
     """What commands and Python cells have in common."""
 
@@ -49,13 +56,16 @@ class Request(BaseModel):
 
     def arguments(self) -> dict[str, object]:
         """For the guest."""
-        arguments = {"lossless": False, **vars(self)}
-        if arguments["lossless"]:
+        arguments = {**vars(self), "reader": None}
+        if arguments.pop("lossless", False):
+            arguments["reader"] = caller()
             arguments["max_output"] = max(self.max_output, _LOSSLESS_BUFFER)
         return arguments
 
 
-Lossless = Annotated[bool, Field(description="Pause while the output is not read, as a pipe does.")]
+Lossless = Annotated[
+    bool, Field(description="Pause, as a pipe does, while this token does not read the output.")
+]
 
 
 class Exec(Request):
@@ -104,11 +114,10 @@ class Start(Exec):
 def check_user(sandbox: Sandbox, user: User) -> None:
     if user == "root" and not sandbox.template.allow_root:
         raise Forbidden("The template does not allow root. See `sandboxd serve --allow-root`.")
-    sandbox.root_used |= user == "root"
 
 
 def input_path(id: str) -> str:
-    return f"/tmp/.sandboxd-stdin-{id}"
+    return STDIN_PREFIX + id
 
 
 async def put_input(sandbox: Sandbox, id: str, data: Body) -> None:
@@ -120,7 +129,7 @@ async def run(sandbox: Sandbox, request: Exec) -> Result:
     check_user(sandbox, request.user)
     async with (
         sandbox.use() as link,
-        link.call("run", request.input(), **request.arguments()) as call,
+        link.call("run", request.input(), caller=caller(), **request.arguments()) as call,
     ):
         return (await collect(call))[0]
 
@@ -131,7 +140,7 @@ async def start(sandbox: Sandbox, request: Start) -> CommandInfo:
 
 
 async def result(sandbox: Sandbox, id: str) -> Result:
-    async with sandbox.use() as link, link.call("result", id=id) as call:
+    async with sandbox.use() as link, link.call("result", id=id, caller=caller()) as call:
         return (await collect(call))[0]
 
 
@@ -139,7 +148,10 @@ async def output(
     sandbox: Sandbox, id: str, offsets: list[int]
 ) -> AsyncGenerator[tuple[int, bytes] | Skip | CommandInfo]:
     """A `Skip` at once, then frames of output, and last how the command ended."""
-    async with sandbox.use() as link, link.call("output", id=id, offsets=offsets) as call:
+    async with (
+        sandbox.use() as link,
+        link.call("output", id=id, offsets=offsets, caller=caller()) as call,
+    ):
         async for kind, payload in call.frames():
             yield (kind, payload) if kind in STREAMS else parse(Skip, payload)
         yield await call.value(CommandInfo)

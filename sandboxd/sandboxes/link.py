@@ -112,6 +112,9 @@ class Link:
     def _drop_calls(self) -> None:
         while self._spare:
             self._spare.pop().close()
+        self.cut_off_calls()
+
+    def cut_off_calls(self) -> None:
         for channel in self._in_use:
             channel.interrupt()
         while self._waiters:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from ..tasks import Tasks
 from .sandbox import Sandbox
@@ -12,8 +13,13 @@ _REFILL_DELAY = 0.05
 
 
 class Pool:
-    def __init__(self, size: int, make: Callable[[], Awaitable[Sandbox]]) -> None:
-        self._size, self._make = size, make
+    def __init__(
+        self,
+        size: int,
+        make: Callable[[], Awaitable[Sandbox]],
+        discard: Callable[[Sandbox], Coroutine[Any, Any, None]],
+    ) -> None:
+        self._size, self._make, self._discard = size, make, discard
         self._ready: deque[Sandbox] = deque()
         self._tasks = Tasks()
         self._filling: asyncio.Task[None] | None = None
@@ -40,11 +46,11 @@ class Pool:
     def _discard_stopped(self) -> None:
         for sandbox in [s for s in self._ready if not s.link.connected.is_set()]:
             self._ready.remove(sandbox)
-            self._tasks.start("remove a stopped sandbox from the pool", sandbox.destroy())
+            self._tasks.start("remove a stopped sandbox from the pool", self._discard(sandbox))
 
     async def close(self) -> None:
         self._size = 0
         await self._tasks.wait()
         while self._ready:
-            self._tasks.start("empty the pool", self._ready.pop().destroy())
+            self._tasks.start("empty the pool", self._discard(self._ready.pop()))
         await self._tasks.wait()

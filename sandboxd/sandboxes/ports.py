@@ -68,6 +68,6 @@ class PreviewLinks:
     async def revoke(self, sandbox: Sandbox, port: int) -> None:
         if not (gone := [link.secret for link in self.of(sandbox) if link.port == port]):
             raise NotFound(f"Thread {sandbox.thread!r} has no preview link for port {port}.")
-        await self._store.write(table.delete().where(table.c.secret.in_(gone)))
         for secret in gone:
             self._links.pop(secret, None)
+        await self._store.write_urgently(table.delete().where(table.c.secret.in_(gone)))

@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from ..records import CommandInfo, Output, PythonError, PythonResult
 from .call import Call, parse
-from .commands import Lossless, Request, Text, collect
+from .commands import Lossless, Request, Text, caller, collect
 from .sandbox import Sandbox
 
 
@@ -27,12 +27,15 @@ async def start(sandbox: Sandbox, cell: StartCell) -> CommandInfo:
 
 
 async def run(sandbox: Sandbox, cell: Cell) -> PythonResult:
-    async with sandbox.use() as link, link.call("run_cell", None, **cell.arguments()) as call:
+    async with (
+        sandbox.use() as link,
+        link.call("run_cell", None, caller=caller(), **cell.arguments()) as call,
+    ):
         return await _collect(call)
 
 
 async def result(sandbox: Sandbox, id: str) -> PythonResult:
-    async with sandbox.use() as link, link.call("result", id=id) as call:
+    async with sandbox.use() as link, link.call("result", id=id, caller=caller()) as call:
         return await _collect(call)
 
 

@@ -8,9 +8,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from ..errors import Full, SandboxdError
 from ..records import State
+from ..tasks import Tasks
 from .idling import idle_seconds
 
 if TYPE_CHECKING:
@@ -19,21 +21,32 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 5
+_LOOK_SECONDS = 0.02
+_SLOW_SECONDS = 0.5  # A sandbox that takes longer to leave is saving large variables.
 _RESTING_SECONDS = 0.5  # A job that is working was seen to do so less long ago than this.
+_RESIDENT = (State.AWAKE, State.ASLEEP)
 
 
 class Residency:
     def __init__(self, most: int, memory: int) -> None:
         self._most, self._memory = most, memory
         self.sandboxes: Callable[[], Iterable[Sandbox]] = list
-        self._arriving = 0
-        self._leaving: set[Sandbox] = set()
+        self._waiting = self._arriving = 0
+        self._chosen: dict[Sandbox, float] = {}
+        """Those that have been told to leave, and when."""
+        self._failed_at: WeakKeyDictionary[Sandbox, float] = WeakKeyDictionary()
+        self._choosing = asyncio.Lock()
+        self._tasks = Tasks()
 
     def _residents(self) -> list[Sandbox]:
-        return [s for s in self.sandboxes() if s.state in (State.AWAKE, State.ASLEEP)]
+        return [s for s in self.sandboxes() if s.state in _RESIDENT]
 
-    def _shortage(self, wanted: int) -> str | None:
-        residents = self._residents()
+    def _leaving(self) -> list[Sandbox]:
+        """One that has left may be waiting for room itself, so nobody must wait for it."""
+        return [sandbox for sandbox in self._chosen if sandbox.state in _RESIDENT]
+
+    def _shortage(self, wanted: int, without: Iterable[Sandbox] = ()) -> str | None:
+        residents = set(self._residents()).difference(without)
         if len(residents) + self._arriving + wanted > self._most:
             return f"{self._most} sandboxes are resident"
         if sum(sandbox.memory for sandbox in residents) > self._memory:
@@ -43,29 +56,53 @@ class Residency:
     @asynccontextmanager
     async def room(self) -> AsyncIterator[None]:
         """For one more, which is resident by the end of the block."""
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while shortage := self._shortage(1):
-            if self._leaving or await self._evict():
-                deadline = time.monotonic() + _WAIT_SECONDS
-            elif time.monotonic() > deadline:
-                raise Full(f"The host is full: {shortage}, and all are in use. Try again soon.")
-            if self._shortage(1):
-                await asyncio.sleep(0.05)
+        self._waiting += 1
+        try:
+            await self._wait_for_room()
+        finally:
+            self._waiting -= 1
         self._arriving += 1
         try:
             yield
         finally:
             self._arriving -= 1
 
-    async def _evict(self) -> bool:
-        for sandbox in sorted(self._residents(), key=lambda sandbox: sandbox.last_used_at):
-            if await self._put_away(sandbox, unused=0):
-                return True
-        return False
+    async def _wait_for_room(self) -> None:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while shortage := self._shortage(1):
+            if self._leaving():
+                deadline = time.monotonic() + _WAIT_SECONDS
+            elif time.monotonic() > deadline:
+                raise Full(f"The host is full: {shortage}, and all are in use. Try again soon.")
+            if not self._choosing.locked():
+                await self._choose()
+            await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _put_away(self, sandbox: Sandbox, unused: float) -> bool:
-        if sandbox.busy or sandbox in self._leaving:
-            return False
+    async def _choose(self) -> None:
+        """Send away as many as it takes, all at once, and the longest idle first."""
+        async with self._choosing:
+            for sandbox in sorted(self._residents(), key=lambda sandbox: sandbox.last_used_at):
+                if not self._shortage(self._waiting, without=self._leaving()):
+                    break
+                await self._send_away(sandbox, unused=0)
+            # Rather than wait for a slow one, send away a smaller one as well.
+            for sandbox in sorted(self._residents(), key=lambda sandbox: sandbox.memory):
+                slow_since = time.monotonic() - _SLOW_SECONDS
+                quick = [s for s in self._leaving() if self._chosen[s] > slow_since]
+                slow = [s.memory for s in self._leaving() if s not in quick]
+                if not (self._waiting and slow and sandbox.memory < min(slow) / 2):
+                    break
+                if self._shortage(self._waiting, quick) and not self._shortage(
+                    1, [*quick, sandbox]
+                ):
+                    await self._send_away(sandbox, unused=0)
+
+    async def _send_away(self, sandbox: Sandbox, unused: float) -> None:
+        """Unless it is in use or working. This does not wait for it to have left."""
+        # Trying one again at once would keep those who wait from ever giving up.
+        has_just_failed = time.monotonic() < self._failed_at.get(sandbox, 0) + 2 * _WAIT_SECONDS
+        if sandbox.busy or sandbox in self._chosen or has_just_failed:
+            return
         if (report := await sandbox.measure()) and (
             not report.since_command
             or (
@@ -73,15 +110,19 @@ class Residency:
                 and sandbox.seconds_unused() < sandbox.template.busy_seconds
             )
         ):
-            return False
-        self._leaving.add(sandbox)
+            return
+        if not sandbox.busy and sandbox not in self._chosen:
+            self._chosen[sandbox] = time.monotonic()
+            self._tasks.start(f"put {sandbox.thread} away", self._put_away(sandbox, unused))
+
+    async def _put_away(self, sandbox: Sandbox, unused: float) -> None:
         try:
-            return await sandbox.sleep_if_unused_for(unused, deep=True)
+            await sandbox.sleep_if_unused_for(unused, deep=True)
         except SandboxdError as error:
             log.warning("Could not put %s into deep sleep: %s", sandbox.thread, error)
-            return False
+            self._failed_at[sandbox] = time.monotonic()
         finally:
-            self._leaving.discard(sandbox)
+            del self._chosen[sandbox]
 
     async def tend(self) -> None:
         """Sandboxes grow after they are let in, and templates have times for deep sleep."""
@@ -89,6 +130,9 @@ class Residency:
         for sandbox in self._residents():
             due = sandbox.template.deep_sleep_seconds
             if due and sandbox.seconds_unused() >= due and await idle_seconds(sandbox) >= due:
-                await self._put_away(sandbox, due)
-        while self._shortage(0) and not self._leaving and await self._evict():
-            pass
+                await self._send_away(sandbox, due)
+        if self._shortage(0):
+            await self._choose()
+
+    async def close(self) -> None:
+        await self._tasks.cancel()

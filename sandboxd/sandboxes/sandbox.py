@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
@@ -29,7 +29,7 @@ from .states import STATE_OF, TRANSITIONS
 
 T = TypeVar("T")
 
-_DRAIN_SECONDS = 5
+_DRAIN_SECONDS, _SHORT_CALL_SECONDS = 5, 0.5
 _MEASURE_SECONDS = 10
 _HIBERNATE_SECONDS = 90
 
@@ -50,8 +50,12 @@ class Site:
     residency: Residency
     serve_tunnel: Callable[[Sandbox, Channel], Awaitable[None]]
     restore: Callable[[Sandbox], Awaitable[list[str]]]
-    """Fill it from its latest checkpoint. Returns notices."""
+    """Put back the files that its record or its project says it lacks. Returns notices."""
+    load_grants: Callable[[str], Awaitable[None]]
+    """For a sandbox that has been given some in the database."""
     on_deleted: Callable[[Sandbox], None]
+    restoring_projects: set[str] = field(default_factory=set)
+    """Those whose volume is yet to be filled from its saved copy."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,21 @@ class Record:
     notices: list[str] | None = None
     """For the next result. From a deep sleep until its waking it is a list, if an empty one."""
     restoring: bool = False
-    """The working files are yet to be filled from the latest checkpoint."""
+    """The working files are yet to be filled from a checkpoint."""
+    restoring_outside: bool = False
+    """So are the files outside them, because the container is new."""
+    restoring_to: int | None = None
+    """The checkpoint that a restore is going to. The latest one has the files from before it."""
+    is_saved: bool = False
+    """It has been in deep sleep ever since its latest checkpoint, which has its variables too."""
+
+    @classmethod
+    def for_copy(cls, policy: str | None, notices: list[str] | None = None) -> Record:
+        return cls(policy, notices, restoring=True, restoring_outside=True)
+
+    @property
+    def is_restoring(self) -> bool:
+        return self.restoring or self.restoring_outside or bool(self.restoring_to)
 
 
 class Report(BaseModel):
@@ -85,7 +103,6 @@ class Sandbox:
         self.created_at = self.last_used_at = datetime.now(UTC)
         self.memory, self.cpu = 0, 0.0
         self.disk: int | None = None
-        self.root_used = True  # Since its system's files were last saved, for all we know.
         self.link = Link(
             site.mounts.link(id), lambda channel: site.serve_tunnel(self, channel), self._on_lost
         )
@@ -104,6 +121,12 @@ class Sandbox:
     async def update(self, **values: Any) -> None:
         await self.site.store.write(table.update().where(table.c.id == self.id).values(values))
         self.record = replace(self.record, **values)
+
+    async def use_policy(self, name: str) -> None:
+        """This works on a full disk too, as it may be how a person cuts a thread off."""
+        change = table.update().where(table.c.id == self.id).values(policy=name)
+        await self.site.store.write_urgently(change)
+        self.record = replace(self.record, policy=name)
 
     @property
     def key(self) -> Key:
@@ -129,11 +152,12 @@ class Sandbox:
         names = self.template.name, self.policy, self._runtime.container_name(self.id)
         return SandboxInfo(self.thread, self.state, *names, self.created_at, self.last_used_at)
 
-    def usage(self) -> Usage:
+    def usage(self, history: int) -> Usage:
         memory = 0 if self.state is State.DEEP_ASLEEP else self.memory
         cpu = self.cpu if self.state is State.AWAKE else 0
         limits = self.template.memory, self.template.disk
-        return Usage(self.thread, self.state, memory, cpu, self.disk, *limits)
+        stored = history, self.template.history_limit
+        return Usage(self.thread, self.state, memory, cpu, self.disk, *limits, *stored)
 
     async def measure(self, disk: bool = False) -> Report | None:
         """This is not use. A guest that is frozen or silent keeps its last figures."""
@@ -159,23 +183,64 @@ class Sandbox:
             self._move(State.DEEP_ASLEEP)
 
     @asynccontextmanager
-    async def use(self) -> AsyncIterator[Link]:
-        """The sandbox is awake, and stays so, within this block."""
+    async def use(self, is_chore: bool = False) -> AsyncIterator[Link]:
+        """The sandbox is awake, and stays so, within this block. A chore leaves it as idle."""
         async with self._lock:
-            if self.state is not State.AWAKE or not self._guest_is_ready():
-                await self._wake()
-            if self.record.restoring or self.record.notices is not None:
-                await self._catch_up()
+            await self._make_ready()
             self._users += 1
             self._unused.clear()
-        self.last_used_at = datetime.now(UTC)
+        if not is_chore:
+            self.last_used_at = datetime.now(UTC)
         try:
             yield self.link
         finally:
             self._users -= 1
-            self._unused_since, self.last_used_at = time.monotonic(), datetime.now(UTC)
+            if not is_chore:
+                self._unused_since, self.last_used_at = time.monotonic(), datetime.now(UTC)
             if not self._users:
                 self._unused.set()
+
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        """As `use`, but calls that come meanwhile wait for the end of the block."""
+        async with self._lock:
+            await self._make_ready()
+            yield
+            self._unused_since, self.last_used_at = time.monotonic(), datetime.now(UTC)
+
+    @asynccontextmanager
+    async def left_as_it_is(self) -> AsyncIterator[None]:
+        """Within this block it neither wakes nor falls asleep, and new calls wait."""
+        async with self._lock:
+            yield
+
+    async def end_processes(self, cause: str) -> list[str]:
+        """Within `alone`. Calls under way get a moment, and are then cut off. Returns notices."""
+        await self._let_calls_end(_SHORT_CALL_SECONDS)
+        notices: list[str] = await self.link.ask(Notices, "hibernate", cause=cause)
+        await self._let_calls_end(_SHORT_CALL_SECONDS)
+        if self._users:
+            self.link.cut_off_calls()
+        return notices
+
+    async def replace_container(self) -> None:
+        """Within `alone`, or while catching up. The working files stay."""
+        await self._runtime.discard(self.id)
+        await waking.bring_up(self, started=False)
+        self._move(State.AWAKE)
+
+    async def _let_calls_end(self, seconds: float) -> None:
+        if self._users:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._unused.wait()
+
+    async def _make_ready(self) -> None:
+        if self.state is not State.AWAKE or not self._guest_is_ready():
+            await self._wake()
+        record, lacks_project = self.record, self.template.project in self.site.restoring_projects
+        if record.is_restoring or record.notices is not None or record.is_saved or lacks_project:
+            await self.finish_catching_up(await self.site.restore(self))
 
     async def ask(
         self, kind: type[T], call: str, /, body: Body | None = None, **arguments: object
@@ -185,7 +250,7 @@ class Sandbox:
 
     async def make(self) -> None:
         async with self._lock:
-            await waking.create(self)
+            await waking.create(self, is_new=True)
             await self._runtime.start(self.id)
             await waking.bring_up(self, started=True)
             self._move(State.AWAKE)
@@ -206,10 +271,16 @@ class Sandbox:
                 await waking.bring_up(self, started=False)
         self._move(State.AWAKE)
 
-    async def _catch_up(self) -> None:
-        notices = await self.site.restore(self) if self.record.restoring else []
+    async def finish_catching_up(self, notices: list[str]) -> None:
+        """Call once its files are what its record asks for."""
         await self.link.ask(dict, "announce", notices=(self.record.notices or []) + notices)
-        await self.update(notices=None, restoring=False)
+        await self.update(
+            notices=None,
+            restoring=False,
+            restoring_outside=False,
+            restoring_to=None,
+            is_saved=False,
+        )
 
     async def connects_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -224,10 +295,7 @@ class Sandbox:
     async def sleep(self, deep: bool = False) -> None:
         """Calls under way get a moment to end. Those that come meanwhile wait, then wake it."""
         async with self._lock:
-            if self._users:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_DRAIN_SECONDS):
-                        await self._unused.wait()
+            await self._let_calls_end(_DRAIN_SECONDS)
             if self._users:
                 raise Conflict(
                     f"The sandbox of {self.thread!r} cannot sleep: a terminal is attached, or a"
@@ -235,11 +303,10 @@ class Sandbox:
                 )
             await (self._stop() if deep else self._freeze())
 
-    async def sleep_if_unused_for(self, seconds: float, deep: bool = False) -> bool:
+    async def sleep_if_unused_for(self, seconds: float, deep: bool = False) -> None:
         async with self._lock:
-            if due := not self._users and self.seconds_unused() >= seconds:
+            if not self._users and self.seconds_unused() >= seconds:
                 await (self._stop() if deep else self._freeze())
-            return due
 
     async def _freeze(self) -> None:
         await self.measure()
@@ -262,7 +329,7 @@ class Sandbox:
         with suppress(SandboxdError, TimeoutError):
             async with asyncio.timeout(_HIBERNATE_SECONDS):
                 await self.connects_within(2)
-                notices = await self.link.ask(Notices, "hibernate")
+                notices = await self.link.ask(Notices, "hibernate", cause="Deep sleep")
         await self.update(notices=(self.record.notices or []) + notices)
         await self._runtime.stop(self.id)
         self._move(State.DEEP_ASLEEP)
@@ -280,10 +347,9 @@ class Sandbox:
         await self.link.close()
         await self._tasks.cancel()
 
-    async def destroy(self) -> None:
+    async def mark_deleted(self) -> None:
+        """Its container and its files are the sweep's to remove."""
         async with self._lock:
             self._move(State.DELETED)
             await self.close()
             self.site.on_deleted(self)
-        await self._runtime.remove(self.id)
-        self.site.mounts.remove_link(self.id)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import SandboxFailed
 from ..runtime import Status, Wedged
+from ..store.tables import projects
 
 if TYPE_CHECKING:
     from .sandbox import Sandbox
@@ -23,17 +24,23 @@ RESTARTED = (
 )
 _REMADE = (
     "The sandbox's container was removed or broken, and was made again. Its working files are"
-    " intact; its processes, its Python variables and files outside /home/user are gone."
+    " intact. Its processes and Python variables are gone, and files outside /home/user are those"
+    " of its latest checkpoint."
 )
 _EMPTIED = (
-    "The sandbox's container and its working files had been removed. It starts from its latest"
-    " checkpoint, or empty if it has none."
+    "The sandbox's container and working files were removed, or are another daemon's. It starts"
+    " from its latest checkpoint, or empty if it has none."
 )
 
 
-async def create(sandbox: Sandbox) -> None:
-    guest, link = sandbox.site.mounts.for_engine(sandbox.id)
-    await sandbox.site.runtime.create(sandbox.id, sandbox.template, guest, link)
+async def create(sandbox: Sandbox, is_new: bool) -> None:
+    site, project = sandbox.site, sandbox.template.project
+    if project and not await site.runtime.has_files(project):
+        mark = projects.update().filter_by(id=project).values(restoring=True)
+        if await site.store.transact(lambda db: db.execute(mark).rowcount):
+            site.restoring_projects.add(project)
+    guest, link = site.mounts.for_engine(sandbox.id)
+    await site.runtime.create(sandbox.id, sandbox.template, guest, link, is_new)
 
 
 async def bring_up(sandbox: Sandbox, started: bool) -> None:
@@ -59,11 +66,13 @@ async def _restart(sandbox: Sandbox, status: Status) -> None:
     """What was lost is recorded first, so that it is told even if we die now."""
     runtime = sandbox.site.runtime
     if status is Status.MISSING:
-        if await runtime.has_files(sandbox.id):
-            await sandbox.update(notices=[_REMADE])
+        if not await runtime.has_files(sandbox.id):
+            await sandbox.update(notices=[_EMPTIED], restoring=True, restoring_outside=True)
+        elif sandbox.record.is_restoring:  # Then it has nothing more to lose.
+            await sandbox.update(restoring_outside=True)
         else:
-            await sandbox.update(notices=[_EMPTIED], restoring=True)
-        await create(sandbox)
+            await sandbox.update(notices=[_REMADE], restoring_outside=True)
+        await create(sandbox, is_new=False)
     elif sandbox.record.notices is None:
         await sandbox.update(notices=[RESTARTED])
     if sandbox.record.notices:

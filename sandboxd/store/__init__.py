@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,12 +13,15 @@ from typing import Any, TypeVar
 import alembic.command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Executable, Row, create_engine, event
+from sqlalchemy import URL, Connection, Delete, Executable, Row, Update, create_engine, event
 from sqlalchemy.exc import DatabaseError, OperationalError
 
 from ..errors import DiskFull, SetupError
+from .urgent import Urgent
 
 T = TypeVar("T")
+
+DATABASE = "sandboxd.db"
 
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _ROOM = 16 << 20  # With less, a disk counts as full.
@@ -30,8 +34,8 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
 
 
 class Store:
-    def __init__(self, path: Path, package: str = __name__) -> None:
-        """`package` has the migrations."""
+    def __init__(self, path: Path, package: str = __name__, takes_urgent: bool = False) -> None:
+        """`package` has the migrations. `takes_urgent` prepares for `write_urgently`."""
         engine = create_engine(URL.create("sqlite", database=str(path)))
         event.listen(engine, "connect", _configure)
         # If another program has the file locked, SQLite waits at the start, but fails midway.
@@ -40,8 +44,10 @@ class Store:
         self._directory = path.parent
         self.refused = asyncio.Event()
         """Set when a transaction has failed for lack of room."""
+        self._urgent = Urgent(path.with_suffix(".db-urgent")) if takes_urgent else None
         try:
             self._connection = engine.connect()
+            self._write_overdue()
             self._transact(partial(self._migrate, package))
         except CommandError as error:
             raise SetupError(f"A newer sandboxd wrote {path}: {error}") from None
@@ -54,7 +60,17 @@ class Store:
         config.set_main_option("script_location", f"{package}:migrations")
         alembic.command.upgrade(config, "head")
 
+    def _write_overdue(self) -> None:
+        if self._urgent and (statements := self._urgent.statements):
+            self._commit(lambda db: [db.exec_driver_sql(statement) for statement in statements])
+            self._urgent.clear()
+
     def _transact(self, work: Callable[[Connection], T]) -> T:
+        with suppress(DiskFull):  # Reading still works.
+            self._write_overdue()
+        return self._commit(work)
+
+    def _commit(self, work: Callable[[Connection], T]) -> T:
         try:
             with self._connection.begin():
                 return work(self._connection)
@@ -78,6 +94,20 @@ class Store:
     async def write(self, *statements: Executable) -> None:
         await self.transact(lambda connection: [connection.execute(s) for s in statements])
 
+    async def write_urgently(self, statement: Delete | Update) -> None:
+        """As `write`, but also on a full disk. The statement's values must be strings."""
+
+        def write() -> None:
+            try:
+                self._write_overdue()
+                self._commit(lambda db: db.execute(statement))
+            except DiskFull:
+                assert self._urgent
+                whole = statement.compile(self._connection, compile_kwargs={"literal_binds": True})
+                self._urgent.add(str(whole))
+
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, write))
+
     def write_soon(self, *statements: Executable) -> None:
         """In its turn, for what does no harm if it is lost."""
         self._thread.submit(self._transact, lambda db: [db.execute(s) for s in statements])
@@ -89,3 +119,5 @@ class Store:
         self._thread.shutdown()
         self._connection.close()
         self._connection.engine.dispose()
+        if self._urgent:
+            self._urgent.close()

@@ -1,6 +1,8 @@
 """The schema. A change here needs a migration beside it."""
 
+import secrets
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
     JSON,
@@ -9,10 +11,10 @@ from sqlalchemy import (
     Column,
     Dialect,
     Double,
+    Executable,
     ForeignKey,
     Index,
     Integer,
-    LargeBinary,
     MetaData,
     String,
     Table,
@@ -36,9 +38,25 @@ class Moment(TypeDecorator[datetime]):
 
 metadata = MetaData()
 
-# One row. The id labels all that this daemon makes in the engine, and lives with the records so
-# that a daemon which has lost them leaves the old containers alone.
-daemon = Table("daemon", metadata, Column("id", String, primary_key=True))
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default="0")
+
+
+# One row: see daemon/identity.py.
+daemon = Table(
+    "daemon",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("origin", String),
+    Column("place", String),
+)
+
+
+def new_identity() -> Executable:
+    """After this, each sandbox is made anew at its next use, from its latest checkpoint."""
+    return daemon.update().values(id=secrets.token_hex(8), place=None)
+
 
 workspaces = Table("workspaces", metadata, Column("name", String, primary_key=True))
 
@@ -53,12 +71,30 @@ sandboxes = Table(
     Column("policy", String),
     Column("notices", JSON(none_as_null=True)),
     Column("restoring", Boolean, nullable=False),
+    _flag("restoring_outside"),
+    Column("restoring_to", Integer),
+    _flag("is_saved"),
     Column("checkpoints", Integer, nullable=False),  # How many have ever been taken.
     Column("memory", BigInteger, nullable=False),
     Column("disk", BigInteger),
     Column("created_at", Moment, nullable=False),
     Column("last_used_at", Moment, nullable=False),
     UniqueConstraint("workspace", "thread", name="one_sandbox_per_thread"),
+)
+
+# What the engine is to remove. Only the id of something that was deleted or never used gets here.
+removals = Table("removals", metadata, Column("id", String, primary_key=True))
+
+# See sandboxes/remaking.py.
+former_sandboxes = Table(
+    "former_sandboxes",
+    metadata,
+    Column("workspace", String, primary_key=True),
+    Column("thread", String, primary_key=True),
+    Column("template", String, nullable=False),
+    Column("project", String),
+    Column("policy", String),
+    Column("denials", JSON, nullable=False),
 )
 
 grants = Table(
@@ -132,7 +168,27 @@ checkpoints = Table(
     Column("created_at", Moment, nullable=False),
     Column("files", Integer, nullable=False),
     Column("skipped", JSON, nullable=False),
+    _flag("automatic"),
+    Column("notices", JSON, nullable=False, server_default="[]"),
 )
+
+
+def _entry_columns() -> list[Column[Any]]:
+    """See checkpoints/entries.py."""
+    return [
+        Column("kind", String, nullable=False),
+        Column("mode", Integer, nullable=False),
+        Column("mtime", BigInteger, nullable=False),
+        Column("size", BigInteger, nullable=False),
+        Column("digest", String, index=True),
+        Column("target", String),
+        Column("stamp", BigInteger, nullable=False),
+        _flag("sparse"),
+        Column("link", BigInteger, nullable=False, server_default="0"),
+        Column("uid", BigInteger, nullable=False, server_default="1000"),
+        Column("gid", BigInteger, nullable=False, server_default="1000"),
+    ]
+
 
 # See checkpoints/history.py.
 entries = Table(
@@ -142,19 +198,22 @@ entries = Table(
     Column("path", String, primary_key=True),
     Column("first", Integer, primary_key=True),
     Column("until", Integer),
-    Column("kind", String, nullable=False),
-    Column("mode", Integer, nullable=False),
-    Column("mtime", BigInteger, nullable=False),
-    Column("size", BigInteger, nullable=False),
-    Column("digest", String, index=True),
-    Column("target", String),
-    Column("stamp", BigInteger, nullable=False),
+    *_entry_columns(),
     Index("entries_by_kind", "kind", "sandbox"),
 )
 
-blobs = Table(
-    "blobs",
+# The projects that have a saved copy. See checkpoints/projects.py.
+projects = Table(
+    "projects",
     metadata,
-    Column("digest", String, primary_key=True),
-    Column("data", LargeBinary),  # Or else it is a file.
+    Column("id", String, primary_key=True),
+    Column("restoring", Boolean, nullable=False),  # Its volume is yet to be filled from the copy.
+)
+
+project_entries = Table(
+    "project_entries",
+    metadata,
+    Column("project", ForeignKey("projects.id", ondelete="CASCADE"), primary_key=True),
+    Column("path", String, primary_key=True),
+    *_entry_columns(),
 )

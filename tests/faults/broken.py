@@ -15,10 +15,10 @@ from sandboxd.sandboxes import commands, files
 
 
 def forgets_revocations():
-    async def remove(self, holder, pattern):
-        return [pattern] * bool(self._held[holder].pop(pattern, None))
+    async def erase(*_):
+        pass
 
-    Grants.remove = remove
+    Grants.erase = erase
 
 
 def ignores_grants():

@@ -2,11 +2,10 @@
 
 import random
 import signal
-import sqlite3
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import docker
 
@@ -97,9 +96,7 @@ class Trial:
                 daemon.client.sandbox(info.thread).delete()
 
         def leftovers():
-            with closing(sqlite3.connect(daemon.state / "sandboxd.db")) as database:
-                rows = database.execute("select digest from blobs").fetchall()
-            stored = [*daemon.state.glob("blobs/*/*"), *daemon.state.glob("sources/[!i]*")]
+            rows, stored = daemon.stored_blobs(), daemon.state.glob("content/packs/*/*")
             pooled = daemon.containers(), daemon.volumes(), list(daemon.state.glob("links/*"))
             return [*rows, *stored, *daemon.client.sandboxes(), *(p for p in pooled if len(p) != 1)]
 

@@ -107,6 +107,17 @@ class Daemon:
         with closing(sqlite3.connect(self.state / "sandboxd.db")) as database:
             return database.execute("select id from daemon").fetchone()[0]
 
+    def stored_blobs(self):
+        with closing(sqlite3.connect(self.state / "content/index.db")) as database:
+            return database.execute("select digest from blobs").fetchall()
+
+    def stored_bytes(self):
+        total = 0
+        for path in self.state.glob("content/packs/*/*"):
+            with suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
+
     def containers(self):
         return self.docker.api.containers(all=True, filters={"label": f"sandboxd.daemon={self.id}"})
 

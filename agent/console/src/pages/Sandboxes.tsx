@@ -31,6 +31,7 @@ export function Sandboxes({ id }: { id?: string }) {
           Memory: (each) => `${size(each.memory)} of ${size(each.memory_limit)}`,
           CPU: (each) => `${Math.round(each.cpu * 100)}%`,
           Disk: (each) => `${size(each.disk)} of ${size(each.disk_limit)}`,
+          History: (each) => `${size(each.history)} of ${size(each.history_limit)}`,
           Actions: ({ thread, state }) =>
             state !== "deep-asleep" && (
               <Action run={() => call("POST", `/sandboxes/${thread}/sleep?deep=true`)}>

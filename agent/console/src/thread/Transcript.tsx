@@ -109,7 +109,7 @@ export function Transcript({ id, events, live, loadEarlier, onQuote }: Props) {
       case "forked":
         return (
           <p class="marker">
-            <a href={`#/threads/${data.thread}`}>Forked from another thread</a>
+            <a href={`#/threads/${data.thread}`}>Forked from another thread</a> {data.notice}
           </p>
         );
     }

@@ -1,0 +1,132 @@
+"""A backup's directory.
+
+`packs/` has the content, which never changes, so each backup adds only the new packs.
+`records-TIME/` has the databases, the first token, the policies and the templates. `backup.json`
+names the records and packs that make the backup. It is replaced last, so a backup that is cut off
+leaves the one before.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from ..content.packs import path_in, sync
+from ..errors import Conflict, Invalid
+from ..guest.archive import unpack
+
+FORMAT = 1
+MANIFEST, RECORDS_PREFIX = "backup.json", "records-"
+_RECORDS = f"{RECORDS_PREFIX}????????T??????.??????"
+_PACK_OR_PART = re.compile(r"[0-9a-f]{64}|\.sandboxd-.*")
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+RelativePath = Annotated[str, Field(pattern=r"^[^./][^/]*(/[^./][^/]*)*$")]
+
+
+class Manifest(BaseModel):
+    format: int
+    daemon: str
+    taken_at: datetime
+    records: RelativePath
+    files: dict[RelativePath, Digest]
+    """What is in `records`."""
+    packs: dict[Digest, int]
+    """With their sizes."""
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_whole(path: Path, digest: str) -> bool:
+    return path.is_file() and digest_of(path) == digest
+
+
+def read_manifest(directory: Path) -> Manifest | None:
+    try:
+        manifest = Manifest.model_validate_json((path := directory / MANIFEST).read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError:
+        raise Invalid(f"{path} is damaged, or a newer sandboxd wrote it.") from None
+    if manifest.format != FORMAT:
+        raise Conflict(f"{path} has format {manifest.format}. A newer sandboxd wrote it.")
+    return manifest
+
+
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    fd = os.open(directory, os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(f"Another backup or restore is using {directory}.") from None
+        yield
+    finally:
+        os.close(fd)
+
+
+class Backup:
+    """The backup in a directory, and its replacement by a newer one. Hold the lock meanwhile."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self.manifest = read_manifest(directory)
+        ours = {path for name in (_RECORDS, "packs", "lost+found") for path in directory.glob(name)}
+        if not self.manifest and set(directory.iterdir()) - ours:
+            raise Conflict(f"{directory} holds other files. Give a backup a directory of its own.")
+        directory.chmod(0o700)  # It has everyone's files, and the first token.
+
+    def whole_packs(self) -> set[str]:
+        """Those of an earlier backup were checked then. One that was cut off may have left more."""
+        checked = self.manifest.packs if self.manifest else {}
+        paths = self._directory.glob("packs/??/[!.]*")
+        return {
+            p.name for p in paths if p.stat().st_size == checked.get(p.name) or _keep(p, p.name)
+        }
+
+    def replace(self, stream: Iterator[bytes], had: set[str]) -> tuple[Manifest, list[str]]:
+        """Return the new manifest, and the packs that the daemon could not send whole."""
+        self._remove_records(but=self.manifest.records if self.manifest else None)
+        earlier = set(self._directory.glob(_RECORDS))
+        unpack(stream, str(self._directory))
+        [records] = set(self._directory.glob(_RECORDS)) - earlier
+        manifest = read_manifest(records)
+        if not manifest or not all(_keep(records / n, d) for n, d in manifest.files.items()):
+            raise Conflict("The daemon's records arrived damaged. The earlier backup stays.")
+        new = {name: path_in(self._directory, name) for name in manifest.packs.keys() - had}
+        damaged = [name for name, path in new.items() if not _keep(path, name)]
+        for path in (records / MANIFEST, *self._directory.glob("**/")):
+            sync(path)
+        (records / MANIFEST).replace(self._directory / MANIFEST)
+        sync(self._directory)
+
+        self.manifest = manifest
+        self._remove_records(but=manifest.records)
+        for path in self._directory.glob("packs/??/*"):
+            if path.name not in manifest.packs and _PACK_OR_PART.fullmatch(path.name):
+                path.unlink()
+        return manifest, damaged
+
+    def _remove_records(self, but: str | None) -> None:
+        for path in self._directory.glob(_RECORDS):
+            if path.name != but:
+                shutil.rmtree(path)
+
+
+def _keep(path: Path, digest: str) -> bool:
+    """Whether the file is whole. If so, it is on disk when this returns."""
+    if whole := is_whole(path, digest):
+        sync(path)
+    return whole

@@ -1,0 +1,82 @@
+"""Brings the state up to date with what is only in containers and volumes so far."""
+
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+
+from ..checkpoints.history import Wanted
+from ..checkpoints.service import Checkpoints
+from ..errors import DiskFull, SandboxdError, out_of_room
+from ..records import Checkpoint, Saved, State
+from ..sandboxes.manager import Sandboxes
+from ..sandboxes.sandbox import Sandbox
+
+_WANTED = Wanted("backup", full=True, if_changed=True, automatic=True)
+
+
+async def save_all(
+    sandboxes: Sandboxes, checkpoints: Checkpoints, chosen: list[Sandbox]
+) -> AsyncGenerator[Saved]:
+    """Each sandbox and each project in turn. One that fails does not stop the rest."""
+    saved_projects: set[str] = set()
+    # A project is saved through its first sandbox here, so those that are awake come first.
+    for sandbox in sorted(chosen, key=lambda s: (s.state is not State.AWAKE, s.key)):
+        project, state, last_used_at = sandbox.template.project, sandbox.state, sandbox.last_used_at
+        results = [await _attempt(sandbox, False, _save_sandbox(checkpoints, sandbox))]
+        if project and project not in saved_projects:
+            work = _save_project(checkpoints, sandbox, sandboxes.sharing_project_with(sandbox))
+            results.append(await _attempt(sandbox, True, work))
+            if not results[-1].problem:  # Or else its next sandbox gets a try.
+                saved_projects.add(project)
+        with suppress(SandboxdError):  # It falls asleep by itself later.
+            await _put_back_to_sleep(sandbox, state, last_used_at, not results[0].problem)
+        if sandbox.state is not State.DELETED:
+            for result in results:
+                yield result
+
+
+async def _attempt(
+    sandbox: Sandbox, is_project: bool, work: Awaitable[tuple[int | None, list[str]]]
+) -> Saved:
+    result = Saved(sandbox.workspace, sandbox.thread, is_project, None, [], None)
+    try:
+        checkpoint, notices = await work
+    except (SandboxdError, OSError) as error:
+        return replace(result, problem=str(DiskFull() if out_of_room(error) else error))
+    return replace(result, checkpoint=checkpoint, notices=notices)
+
+
+async def _save_sandbox(checkpoints: Checkpoints, sandbox: Sandbox) -> tuple[int | None, list[str]]:
+    made: Checkpoint | None
+    async with checkpoints.lock(sandbox):
+        if sandbox.record.is_saved or not await sandbox.site.runtime.has_files(sandbox.id):
+            made = next(reversed(await checkpoints.listed(sandbox)), None)
+        else:
+            made = await checkpoints.take(sandbox, _WANTED, is_chore=True)
+    return (made.id, made.notices + _not_kept(made.skipped)) if made else (None, [])
+
+
+async def _save_project(
+    checkpoints: Checkpoints, sandbox: Sandbox, others: list[Sandbox]
+) -> tuple[None, list[str]]:
+    assert sandbox.template.project
+    if not await sandbox.site.runtime.has_files(sandbox.template.project):
+        return None, []  # Its saved copy is all that there is.
+    return None, _not_kept(await checkpoints.projects.save(sandbox, others))
+
+
+def _not_kept(paths: list[str]) -> list[str]:
+    return [f"Special, and so not kept: {', '.join(paths)}"] if paths else []
+
+
+async def _put_back_to_sleep(
+    sandbox: Sandbox, state: State, last_used_at: datetime, is_saved: bool
+) -> None:
+    """If it was in such a state before the backup, and nobody else has used it since."""
+    was_woken = state is not State.AWAKE and sandbox.state is State.AWAKE
+    if was_woken and sandbox.last_used_at == last_used_at:
+        await sandbox.sleep_if_unused_for(0, deep=state is State.DEEP_ASLEEP)
+        is_untouched = sandbox.last_used_at == last_used_at and not sandbox.busy
+        if is_saved and is_untouched and state is State.DEEP_ASLEEP:
+            await sandbox.update(is_saved=True)  # The next backup need not wake it.

@@ -1,0 +1,102 @@
+"""Removes the content that nothing needs any more."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from sqlalchemy import Connection
+
+from ..store import Store
+from ..tasks import repeat
+from . import index, tables
+from .packs import Packs
+from .pins import Pins
+
+Needs = Callable[[list[str]], Awaitable[set[str]]]
+"""Answers which of these digests a holder's records name."""
+
+_PAGE = 2000
+
+
+class Collector:
+    def __init__(self, store: Store, packs: Packs, pins: Pins) -> None:
+        self._store, self._packs, self._pins = store, packs, pins
+        self._holders: dict[str, Needs] = {}
+        self._due = asyncio.Event()
+        self.lock = asyncio.Lock()
+        """While someone else holds it, no blob or pack goes away."""
+
+    def add_holder(self, name: str, needs: Needs) -> None:
+        """The blobs of a holder that has not been added are left alone."""
+        self._holders[name] = needs
+        self.run_soon()  # The last daemon may have left garbage.
+
+    def run_soon(self) -> None:
+        self._due.set()
+
+    async def keep_running(self) -> None:
+        await repeat("collect unused content", self._run_when_due, 1)
+
+    async def _run_when_due(self) -> None:
+        """It works for a tenth of the time at most."""
+        await self._due.wait()
+        self._due.clear()
+        try:
+            async with self.lock:
+                began = time.monotonic()
+                for holder, needs in list(self._holders.items()):
+                    await self._release_claims(holder, needs)
+                await self._delete_unused()
+                for id, name in (await self._store.transact(index.packs_with_garbage)).items():
+                    await self._replace_pack(id, name)
+        except Exception:
+            self.run_soon()
+            raise
+        await asyncio.sleep(min(10 * (time.monotonic() - began), 600))
+
+    async def _release_claims(self, holder: str, needs: Needs) -> None:
+        after = 0
+        while page := await self._store.transact(
+            partial(index.claimed, holder=holder, after=after, limit=_PAGE)
+        ):
+            after = max(page.values())
+            with self._pins.watching() as was_pinned:
+                needed = await needs(list(page))
+                spare = {digest: id for digest, id in page.items() if digest not in needed}
+                await self._store.transact(partial(self._release, holder, spare, was_pinned))
+
+    def _release(
+        self, holder: str, spare: dict[str, int], was_pinned: Callable[[str], bool], db: Connection
+    ) -> None:
+        index.release(db, holder, [id for digest, id in spare.items() if not was_pinned(digest)])
+
+    async def _delete_unused(self) -> None:
+        """Newest first, because a large blob is newer than its pieces."""
+        before = 1 << 62
+        while before:
+            with self._pins.watching() as was_pinned:
+                before = await self._store.transact(partial(self._delete_page, before, was_pinned))
+
+    def _delete_page(self, before: int, was_pinned: Callable[[str], bool], db: Connection) -> int:
+        """Return the id below which the next page begins."""
+        unused, lowest = index.unused(db, before, _PAGE)
+        if ids := [id for digest, id in unused.items() if not was_pinned(digest)]:
+            index.delete(db, ids)
+            return before  # Once more, for the pieces of what has just gone.
+        return lowest
+
+    async def _replace_pack(self, id: int, name: str) -> None:
+        """By one that has only the pieces that are still needed."""
+        if places := await self._store.transact(lambda db: index.places_in(db, id)):
+            pieces = await asyncio.to_thread(self._packs.read, name, places.values())
+            pack = await asyncio.to_thread(self._packs.write, pieces)
+            try:
+                await self._store.transact(
+                    lambda db: index.move_pieces(db, self._packs, pack, places)
+                )
+            except Exception:
+                self._packs.abandon(pack)
+                raise
+        await asyncio.to_thread(self._packs.path(name).unlink, missing_ok=True)
+        await self._store.write(tables.packs.delete().filter_by(id=id))

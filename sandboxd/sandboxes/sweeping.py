@@ -1,0 +1,105 @@
+"""Removes from the engine what is known to be deleted or unused, and keeps all else.
+
+A container or volume without a record may hold someone's work, as when an older database has been
+put back. It is a stray until an operator adopts or removes it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from sqlalchemy import Executable
+
+from ..errors import EngineError, NotFound, SandboxdError
+from ..records import Stray
+from ..runtime import Found
+from ..store.tables import removals
+from .sandbox import Site
+
+log = logging.getLogger(__name__)
+
+PROJECT_PREFIX = "project-"
+_STARTING_SECONDS = 3
+
+
+def doom(id: str) -> Executable:
+    """The statement that lets the sweep remove this id."""
+    return removals.insert().prefix_with("OR IGNORE").values(id=id)
+
+
+class Sweeper:
+    def __init__(self, site: Site, in_use: Callable[[str], bool]) -> None:
+        self._site, self._runtime, self._in_use = site, site.runtime, in_use
+        self._strays: dict[str, Found] = {}
+        self._removing: set[str] = set()
+
+    async def remove(self, id: str, why: str) -> None:
+        """For an id that is doomed already. If that fails, a later sweep tries again."""
+        if id in self._removing or self._in_use(id):
+            return
+        name = self._runtime.container_name(id)
+        self._removing.add(id)
+        try:
+            await self._runtime.remove(id)
+            self._site.mounts.remove_link(id)
+            log.info("Removed %s with its files, as %s", name, why)
+            self._site.store.write_soon(removals.delete().filter_by(id=id))
+        except EngineError as error:
+            log.warning("Cannot yet remove %s: %s", name, error)
+        finally:
+            self._removing.discard(id)
+
+    async def remove_unused(self, id: str) -> None:
+        """For a sandbox that never had a thread."""
+        try:
+            await self._site.store.write(doom(id))
+        except SandboxdError as error:  # It can go all the same.
+            log.warning("Cannot record a removal: %s", error)
+        await self.remove(id, "it was never used")
+
+    async def sweep(self, ids: Iterable[str]) -> None:
+        """`ids` are all that the engine has of this daemon's."""
+        doomed = sorted(row.id for row in await self._site.store.read(removals.select()))
+        for id in doomed:  # A project's files sort last, after the containers that mount them.
+            await self.remove(id, "it was deleted")
+        unknown = {id for id in ids if id not in doomed and not self._in_use(id)}
+        self._strays = {id: found for id, found in self._strays.items() if id in unknown}
+        for id in unknown - self._strays.keys():
+            await self._examine(id)
+        for id in self._site.mounts.link_ids() - unknown:
+            if not self._in_use(id):
+                self._site.mounts.remove_link(id)
+
+    async def _examine(self, id: str) -> None:
+        if not (found := await self._runtime.describe(id)):
+            return
+        # A guest that has only just been started has not yet marked itself as unused.
+        age = (datetime.now(UTC) - found.created_at).total_seconds()
+        await asyncio.sleep(min(_STARTING_SECONDS - age, _STARTING_SECONDS))
+        is_of_this_state = found.link == self._site.mounts.for_engine(id)[1]
+        if is_of_this_state and await self._runtime.was_never_used(id):
+            await self.remove_unused(id)
+        elif not self._in_use(id):
+            self._strays[id] = found
+            name = self._runtime.container_name(id)
+            log.warning("%s has no record, and is kept. See `sandboxd strays`.", name)
+
+    def strays(self) -> list[Stray]:
+        name_of = self._runtime.container_name
+        return [
+            Stray(id, id.startswith(PROJECT_PREFIX), found.template, found.created_at, name_of(id))
+            for id, found in sorted(self._strays.items(), key=lambda item: item[1].created_at)
+            if not self._in_use(id)
+        ]
+
+    def take_stray(self, id: str) -> Found:
+        """It is no stray until the next sweep, so two callers cannot both have it."""
+        if self._in_use(id) or id not in self._strays:
+            raise NotFound(f"There is no stray {id!r}. `sandboxd strays ls` lists them.")
+        return self._strays.pop(id)
+
+    async def remove_stray(self, id: str, by: str) -> None:
+        self.take_stray(id)
+        await self._site.store.write(doom(id))
+        await self.remove(id, f"{by} asked for that")
