@@ -83,8 +83,10 @@ class Threads:
         """`at` is an event's id or a message's. None is the end."""
         await source.files_saved()
         moment = await self.store.transact(lambda db: forking.moment_of(db, source, at))
-        await source.ensure_sandbox()
-        await source.box.wake()  # Also if it has never been used: the fork takes its policy.
+        try:
+            await source.box.info()
+        except NotFound:  # Even a fork without files takes its policy from that sandbox.
+            await source.box.wake(template=source.row["template"], project=source.row["project"])
         files = await forking.files_of(source, moment)
         row = source.row | _new_row(source.workspace) | {"document": moment.document}
         row |= {name: source.row[name] for name in ("title", "settings", "family", "session")}

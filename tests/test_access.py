@@ -14,7 +14,8 @@ from .harness.watching import finish
 ROLES = ["viewer", "runner", "builder", "admin"]
 # Written out here, so that a route which forgets its role fails. Otherwise GET takes a viewer.
 BUILDER = r"(PUT|POST|DELETE) /v1/(agents|connections|memories|skills|projects|suggestions|outputs)"
-ADMIN = r"\w+ /(v1/tokens|v1/workspaces|metrics)|(PUT|POST|DELETE) /v1/(policies|bundles|grants)"
+ADMIN = r"\w+ /(v1/(tokens|workspaces|strays|backup$)|metrics)"
+ADMIN += r"|(PUT|POST|DELETE) /v1/(policies|bundles|grants)"
 
 
 def needed(route):

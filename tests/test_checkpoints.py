@@ -1,30 +1,10 @@
 import random
-import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from sandboxd import errors
 
-from .harness import until
-from .harness.daemon import Daemon
-
-SURVEY = r"""
-find . -mindepth 1 -printf '%p %y %m %T@ %l\n' | sort
-find . -type f -exec sha1sum {} + | sort
-"""
-TREE = r"""
-mkdir -p d/empty closed; echo one >d/a; head -c 3000000 /dev/urandom >big; : >nothing
-ln -s d/a link; ln -s /nowhere broken; echo x >$'odd \xff\n'; chmod 751 d/a
-echo x >closed/x; chmod 555 closed; touch -hd '2001-02-03 04:05:06.789' d/a d/empty link
-"""
-
-
-def survey(box):
-    result = box.exec(SURVEY)
-    assert not result.stderr
-    return result.stdout_bytes
+from .harness.trees import TREE, survey
 
 
 def changes(box, *numbers, **options):
@@ -85,37 +65,16 @@ def test_a_change_that_keeps_size_and_time_is_seen(box):
     assert box.checkpoints.take(if_changed=True).id == 3
 
 
-def test_what_cannot_be_kept_is_named_and_left_alone(box):
-    box.exec("mkdir shut; echo old >shut/a; echo old >secret")
+def test_closed_files_are_kept_and_special_ones_are_named(daemon, box, new_box, tmp_path):
+    box.exec("mkdir shut; echo old | tee secret shut/a; chmod 0 secret shut")
     first = box.checkpoints.take()
-    box.exec("mkfifo fifo; echo new | tee secret shut/a; chmod 0 secret shut")
-    assert sorted(box.checkpoints.restore(first.id).skipped) == ["fifo", "secret", "shut"]
-    assert (
-        box.exec("chmod 700 secret shut; cat secret shut/a; ls fifo").stdout == "new\nnew\nfifo\n"
-    )
-
-
-def stored(daemon):
-    with closing(sqlite3.connect(daemon.state / "sandboxd.db")) as database:
-        rows = database.execute("select count(*) from blobs").fetchone()[0]
-    return rows, len(list(daemon.state.glob("blobs/??/*")))
-
-
-def test_content_is_stored_once_and_collected(start_daemon):
-    daemon = start_daemon()
-    box = daemon.client.sandbox("t")
-    box.exec("rm .??*; head -c 1000000 /dev/urandom | tee a >b; echo x | tee c >d")
-    fork = box.fork("fork")
-    fork.exec("rm a b")
-    fork.checkpoints.take()
-    assert stored(daemon) == (2, 1)
-    box.delete()
-    fork.checkpoints.restore(1)
-    assert fork.files.stat("a").size == 1_000_000
-    fork.checkpoints.delete(1)
-    until(lambda: stored(daemon) == (1, 0))
-    fork.delete()
-    until(lambda: stored(daemon) == (0, 0))
+    look = "stat -c %a secret shut; chmod 700 secret shut; cat secret shut/a; ls fifo"
+    box.exec(f"{look}; mkfifo fifo; echo new | tee secret shut/a; chmod 0 secret shut")
+    result = box.fork(new_box().thread).exec(look)
+    assert result.stdout == "0\n0\nnew\nnew\n" and result.notices[0].endswith("gone: fifo.")
+    assert "not kept: fifo" in daemon.cli("export", box.thread, tmp_path / "t.tar").stderr
+    assert box.checkpoints.restore(first.id).skipped == ["fifo"]
+    assert box.exec(look).stdout == "0\n0\nold\nold\nfifo\n"
 
 
 def test_a_fork_is_a_copy_without_grants(box, new_box):
@@ -171,25 +130,6 @@ def test_export_and_import(daemon, box, start_daemon, tmp_path):
     assert survey(moved) == survey(box) and moved.run_python("x").text == "42"
     moved.checkpoints.restore(first.id)
     assert survey(moved) == original
-
-
-def test_a_whole_host_is_backed_up_and_restored(tmp_path):
-    with Daemon(tmp_path / "old") as old:
-        box = old.client.sandbox("t")
-        box.exec(TREE)
-        box.run_python("x = 42")
-        box.network.allow("a.test")
-        files = survey(box)
-        box.sleep(deep=True)
-        assert old.cli("checkpoint", "all").returncode == 0 and box.info().state == "deep-asleep"
-        old.stop()
-        shutil.copytree(
-            old.state, tmp_path / "new/sandboxd", ignore=shutil.ignore_patterns("links")
-        )
-    with Daemon(tmp_path / "new") as new:  # The engine has none of the old containers or volumes.
-        box = new.client.sandbox("t")
-        assert survey(box) == files and box.run_python("x").text == "42"
-        assert new.token == old.token and len(box.network.grants()) == 1
 
 
 def test_from_the_command_line(daemon, box, new_box):

@@ -39,13 +39,20 @@ def test_the_token_survives_a_restart(start_daemon):
     assert daemon.token == token
 
 
-@pytest.mark.parametrize("package", ["sandboxd", "agent"])
-def test_the_migrations_make_the_schema(daemon, package):
-    options = {"version_table": f"{package}_version"}
+@pytest.mark.parametrize(
+    ("name", "file", "package"),
+    [
+        ("sandboxd", "sandboxd.db", "sandboxd.store"),
+        ("agent", "agent.db", "agent.store"),
+        ("content", "content/index.db", "sandboxd.content"),
+    ],
+)
+def test_the_migrations_make_the_schema(daemon, name, file, package):
+    options = {"version_table": f"{name}_version"}
     options["include_name"] = lambda name, *_: "search" not in str(name)  # Full-text tables.
-    with create_engine(f"sqlite:///{daemon.state}/{package}.db").connect() as connection:
+    with create_engine(f"sqlite:///{daemon.state}/{file}").connect() as connection:
         context = MigrationContext.configure(connection, opts=options)
-        assert compare_metadata(context, import_module(f"{package}.store.tables").metadata) == []
+        assert compare_metadata(context, import_module(f"{package}.tables").metadata) == []
 
 
 def test_doctor(daemon, tmp_path):

@@ -34,7 +34,7 @@ def test_no_request_gets_a_500_or_a_reply_outside_the_document(
             *(Path(sys.executable).with_name("st"), "run", f"{daemon.url}/openapi.json"),
             *("-H", f"Authorization: Bearer {daemon.token}", "--checks", CHECKS, "--seed", "1"),
             *("--phases", "examples,fuzzing", "--max-examples", "6", "--no-shrink"),
-            *("--exclude-path-regex", "/events$", "--request-timeout", "60"),
+            *("--exclude-path-regex", "/events$|/backup/checkpoints$", "--request-timeout", "60"),
             *(word for name in LEFT_OUT for word in ("--exclude-name", name)),
         ],
         cwd=tmp_path,

@@ -1,4 +1,5 @@
 import io
+import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -85,13 +86,7 @@ def test_an_image_may_steer_and_a_document_waits(thread, model):
         thread.edit_message(waiting.id, delivery="steer")
 
 
-def stored(agent):
-    return sum(
-        path.stat().st_size for path in (agent.state / "sources").rglob("*") if path.is_file()
-    )
-
-
-def test_the_limit_is_exact_and_replacing_or_deleting_frees_a_share(agent, thread):
+def test_the_limit_is_exact_and_replacing_or_deleting_frees_a_share(thread):
     thread.add_source("a", bytes(99_999_999))
     thread.add_source("b", b"x")
     with pytest.raises(errors.TooLarge, match=r"has 100,000,000 bytes.* Split .* compress .* link"):
@@ -99,8 +94,7 @@ def test_the_limit_is_exact_and_replacing_or_deleting_frees_a_share(agent, threa
     thread.add_source("a", bytes(99_999_998))
     thread.add_source("c", b"y")
     thread.remove_source("a")
-    thread.add_source("d", bytes(1000))
-    assert stored(agent) < 100_000
+    assert thread.add_source("d", bytes(1000)).size == 1000
 
 
 def test_an_upload_is_refused_before_its_body_and_a_broken_one_leaves_nothing(agent, thread):
@@ -114,12 +108,13 @@ def test_an_upload_is_refused_before_its_body_and_a_broken_one_leaves_nothing(ag
 
     with begin(100_000_001) as sock:
         assert b" 413 " in sock.recv(1000)
+    before = agent.stored_bytes()
     with begin(60_000_000) as sock:
-        sock.sendall(bytes(1_000_000))
-        until(lambda: stored(agent) > 500_000)
+        sock.sendall(random.Random(1).randbytes(20_000_000))
+        until(lambda: agent.stored_bytes() > before + 5_000_000)
         with pytest.raises(errors.TooLarge):
             thread.add_source("b", bytes(50_000_000))
-    until(lambda: stored(agent) < 100_000)
+    until(lambda: agent.stored_bytes() <= before)
     assert thread.sources() == []
 
 

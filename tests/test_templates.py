@@ -73,6 +73,16 @@ def test_a_runaway_writer_is_stopped_and_files_can_be_deleted(start_daemon, writ
     assert (result.exit_code, result.notices) == (0, [])
 
 
+def test_allocating_takes_no_more_than_the_limit(start_daemon):
+    box = start_daemon(disk="100MiB").client.sandbox("t")
+    assert box.exec("fallocate -l 10M a && fallocate -p -l 5M a && du -m a").stdout == "5\ta\n"
+    result = box.exec(
+        "touch b; fallocate -n -l 20G b\n"
+        "for n in $(seq 20); do fallocate -l 40M c$n & done; wait; du -sm ."
+    )
+    assert 45 <= int(result.stdout.split()[0]) <= 100 and "`fallocate`" in result.notices[0]
+
+
 def test_closed_directories_deleted_files_and_the_system_count(start_daemon):
     daemon = start_daemon(allow_root=True)
     daemon.client.sandbox("t").exec("head -c 5M /dev/zero >/usr/share/doc/bash/a", user="root")

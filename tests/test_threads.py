@@ -74,7 +74,7 @@ def test_a_fork_has_the_conversation_and_the_files_of_that_message(agent, thread
     assert agent.client.sandbox(thread.fork().id).files.read("file") == b"two\n"
 
     thread.add_source("notes.txt", b"newer")
-    assert box.files.read("sources/notes.txt") == b"newer"
+    assert box.files.read("sources/notes.txt") == b"shared"
     thread.add_source("other.txt", b"")
     later = thread.fork()
     thread.remove_source("notes.txt")

@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from ..content.intake import Intake
 from ..errors import TooLarge
 from ..guest import SAVED_VARIABLES
+from ..sandboxes.call import Call
 from ..sandboxes.sandbox import Notices, Sandbox
 from .entries import DELETED, VARIABLES, Entry
 
@@ -14,12 +15,21 @@ class _Saved(BaseModel):
     notices: Notices
 
 
+async def _take_in(sandbox: Sandbox, call: Call, intake: Intake, path: str) -> Entry:
+    room = 2 * sandbox.template.disk
+    async for _, payload in call.frames():
+        if (room := room - len(payload) - 1) < 0:
+            raise TooLarge("The sandbox sent more than its disk can hold.")
+        await intake.write(payload)
+    digest, size = await intake.end()
+    return Entry(path, "file", size=size, digest=digest) if size else Entry(path)
+
+
 async def read_deleted(sandbox: Sandbox, intake: Intake) -> Entry:
-    """Only the engine can see the image's files once they are deleted."""
-    if not (deleted := await sandbox.site.runtime.deleted(sandbox.id)):
-        return Entry(DELETED)
-    digest, size = await intake.add(f"{path}\0".encode() for path in sorted(deleted))
-    return Entry(DELETED, "file", size=size, digest=digest)
+    """A guest cannot see what its image had, so it is told."""
+    listing = await sandbox.site.runtime.list_image(sandbox.id)
+    async with sandbox.link.call("send_deleted", listing) as call:
+        return await _take_in(sandbox, call, intake, DELETED)
 
 
 async def read_variables(sandbox: Sandbox, intake: Intake) -> tuple[Entry, list[str]]:
@@ -28,13 +38,8 @@ async def read_variables(sandbox: Sandbox, intake: Intake) -> tuple[Entry, list[
     saved = await link.ask(_Saved, "save_variables", path=copy)
     if not saved.path:
         return Entry(VARIABLES), saved.notices
-    room = 2 * sandbox.template.disk
     async with link.call("read", path=saved.path, offset=0, length=None) as call:
-        async for _, payload in call.frames():
-            if (room := room - len(payload) - 1) < 0:
-                raise TooLarge("The sandbox sent more than its disk can hold.")
-            await intake.write(payload)
-    digest, size = await intake.end()
+        entry = await _take_in(sandbox, call, intake, VARIABLES)
     if saved.path == copy:
         await link.ask(dict, "remove", path=copy, recursive=False)
-    return Entry(VARIABLES, "file", size=size, digest=digest), saved.notices
+    return entry, saved.notices

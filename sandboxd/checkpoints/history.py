@@ -82,14 +82,19 @@ def linked(db: Connection, sandbox: str, number: int, links: set[int]) -> list[E
     return [entry for entry in found.values() if entry.link in links]
 
 
-def files(db: Connection, sandbox: str, number: int) -> list[tuple[str, int]]:
-    """The digest and size of each file in a checkpoint, once for all of its names."""
-    get(db, sandbox, number)
-    query = select(entries.c.digest, func.max(entries.c.size)).where(
-        entries.c.sandbox == sandbox, _within(number), entries.c.digest.is_not(None)
-    )
+class File(NamedTuple):
+    digest: str
+    size: int
+    is_current: bool
+    """The latest checkpoint has it too."""
+
+
+def files(db: Connection, sandbox: str, number: int) -> list[File]:
+    """Each file in a checkpoint, once for all of its names."""
+    query = select(entries.c.digest, func.max(entries.c.size), func.min(entries.c.until.is_(None)))
+    query = query.where(entries.c.sandbox == sandbox, _within(number), entries.c.kind == "file")
     file = case((entries.c.link == 0, entries.c.path), else_=entries.c.link)
-    return [(digest, size) for digest, size in db.execute(query.group_by(file, entries.c.digest))]
+    return [File._make(row) for row in db.execute(query.group_by(file, entries.c.digest))]
 
 
 def extent(db: Connection, sandbox: str) -> tuple[set[str], int]:

@@ -44,12 +44,11 @@ class Reading:
         since: str | None,
         stamps: Callable[[], Awaitable[Stamps]],
         hold: Callable[[], AbstractAsyncContextManager[None]],
-        while_held: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """`since` is the token of the last copy. If the guest has forgotten it, it gets `stamps`.
 
         Large changes are copied while the sandbox runs on. It is then held still once more, only
-        for what has changed meanwhile. `while_held` is called at the instant that is kept.
+        for what has changed meanwhile.
         """
 
         async def attempt(since: str, is_last: bool) -> str:
@@ -57,8 +56,6 @@ class Reading:
                 found = await self._link.ask(str, "find_changes", tree=self._tree, since=since)
                 if found == "few" or (found == "many" and is_last):
                     await self._receive(is_held=True)
-                    if while_held:
-                        await while_held()
                     return "done"
             return found
 

@@ -7,7 +7,7 @@ cut off is done again from its start, and nobody sees half of it.
 from sqlalchemy import Connection
 
 from ..content.store import Content
-from ..errors import ContentLost, TooLarge
+from ..errors import ContentLost, Full, TooLarge
 from ..guest import SAVED_VARIABLES
 from ..records import Checkpoint
 from ..sandboxes import commands
@@ -29,21 +29,24 @@ _BLOCK = 4096
 _TAR_PATH = commands.input_path("system.tar")
 
 
-async def require_restorable(sandbox: Sandbox, content: Content, number: int) -> int:
-    """Check what can be known before a sandbox is touched. Return the bytes that it will hold."""
-    files = await sandbox.site.store.transact(lambda db: history.files(db, sandbox.id, number))
-    sizes = await content.sizes({digest for digest, _ in files})
-    if lost := [digest for digest, _ in files if digest not in sizes]:
-        raise ContentLost(f"Checkpoint {number} lacks the content of {len(lost):,} files.")
-    total = sum(max(sizes[digest], _BLOCK) for digest, _ in files)
-    limit = sandbox.template.disk
+async def require_restorable(sandbox: Sandbox, content: Content, number: int) -> None:
+    """Check all that can be known before the sandbox, which must be awake, is touched."""
+    transact, id, limit = sandbox.site.store.transact, sandbox.id, sandbox.template.disk
+    files = await transact(lambda db: history.files(db, id, number))
+    sizes = await content.sizes({file.digest for file in files})
+    if lost := sum(file.digest not in sizes for file in files):
+        raise ContentLost(f"Checkpoint {number} lacks the content of {lost:,} files.")
+    total = sum(max(sizes[file.digest], _BLOCK) for file in files)
     # Twice the limit, because a sandbox can have been over it when the checkpoint was taken.
-    if total > 2 * limit or any(size > limit for _, size in files):
+    if total > 2 * limit or any(file.size > limit for file in files):
         raise TooLarge(
             f"The files of checkpoint {number} ({total >> 20} MiB) do not fit the disk limit of"
             f" {limit >> 20} MiB. Use a template with a larger one."
         )
-    return total
+    to_write = [file for file in files if sandbox.record.restoring or not file.is_current]
+    needed = sum(sizes[file.digest] for file in to_write)
+    if needed > await sandbox.link.ask(int, "room"):
+        raise Full(f"The host's disk has no room for {needed >> 20} MiB of files.")
 
 
 async def fill(sandbox: Sandbox, content: Content) -> list[str]:

@@ -11,7 +11,7 @@ from ..records import Change, Checkpoint
 from ..sandboxes.manager import Sandboxes
 from ..sandboxes.sandbox import Record, Sandbox
 from ..store import Store
-from . import extras, history, restoring, writing
+from . import extras, history, restoring
 from .budget import Budget
 from .entries import DELETED, ROOTS_TAR, VARIABLES, Entry, may_be_the_images
 from .projects import Projects
@@ -69,26 +69,22 @@ class Checkpoints:
     async def _read_files(self, sandbox: Sandbox, intake: Intake) -> Reading:
         # Twice the limit, so that a sandbox which is over it can still be saved.
         reading = Reading(sandbox.link, intake, "sandbox", 2 * sandbox.template.disk)
-
-        async def read_deleted() -> None:
-            directories = (e.path for e in reading.seen.values() if e.kind in ("directory", None))
-            if any(map(may_be_the_images, directories)):
-                reading.seen[DELETED] = await extras.read_deleted(sandbox, intake)
-
         await reading.run(
             since=self._tokens.pop(sandbox.id, None),
             stamps=lambda: self._transact(lambda db: history.stamps(db, sandbox.id)),
             hold=lambda: held_still(sandbox.link),
-            while_held=read_deleted,
         )
+        directories = (e.path for e in reading.seen.values() if e.kind in ("directory", None))
+        if any(map(may_be_the_images, directories)):
+            reading.seen[DELETED] = await extras.read_deleted(sandbox, intake)
         return reading
 
     async def restore(self, sandbox: Sandbox, number: int) -> Checkpoint:
         """Return the checkpoint that was taken first, with notices of what the restore ended."""
         async with self.lock(sandbox):
-            size = await restoring.require_restorable(sandbox, self.content, number)
+            await self._transact(lambda db: history.get(db, sandbox.id, number))
             async with sandbox.alone():
-                await writing.require_room(sandbox, size)
+                await restoring.require_restorable(sandbox, self.content, number)
                 ended = await sandbox.end_processes(f"Restoring checkpoint {number}")
                 wanted = history.Wanted(f"before restoring {number}", full=True)
                 before = await self._take(sandbox, wanted)
@@ -126,8 +122,7 @@ class Checkpoints:
     async def check_copy(self, sandbox: Sandbox) -> None:
         """That the latest checkpoint of a new sandbox can be put into it."""
         if last := await self._transact(lambda db: history.latest(db, sandbox.id)):
-            size = await restoring.require_restorable(sandbox, self.content, last)
-            await writing.require_room(sandbox, size)
+            await restoring.require_restorable(sandbox, self.content, last)
 
     async def delete(self, sandbox: Sandbox, number: int) -> None:
         async with self.lock(sandbox):

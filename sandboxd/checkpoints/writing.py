@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..content.store import Content
-from ..errors import ContentLost, Full
+from ..errors import ContentLost
 from ..sandboxes.sandbox import Notices, Sandbox
 from .entries import Difference, Entry, is_outside, readable
 from .reading import Tree
@@ -53,11 +53,6 @@ def plan(changes: list[Difference], around: Iterable[Entry]) -> list[Step]:
         *(Step(Entry(entry.path)) for entry in reversed(old)),
         *map(Step, new),
     ]
-
-
-async def require_room(sandbox: Sandbox, size: int) -> None:
-    if size > await sandbox.link.ask(int, "room"):
-        raise Full(f"The host's disk has no room for {size >> 20} MiB of files.")
 
 
 async def apply(

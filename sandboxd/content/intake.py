@@ -49,10 +49,11 @@ class Intake:
         self._ended: list[str] = []
 
     async def write(self, data: bytes) -> None:
-        self._uncut += data
         self._size += len(data)
-        if len(self._uncut) >= _CUT_AT:
-            await self._cut(is_last=False)
+        for start in range(0, len(data), _CUT_AT):
+            self._uncut += data[start : start + _CUT_AT]
+            if len(self._uncut) >= _CUT_AT:
+                await self._cut(is_last=False)
 
     async def end(self) -> tuple[str, int]:
         """Return the blob's digest and size."""

@@ -52,7 +52,7 @@ class Applier:
     def __init__(self, root: str, sets_owners: bool) -> None:
         self._root, self._sets_owners = root, sets_owners
         self._directories: list[tuple[str, dict[str, Any]]] = []
-        self._checked_parent = ""
+        self._real_directories: set[str] = set()
         self.failures: list[str] = []
         """The first few paths that could not be put back, each with its cause."""
 
@@ -89,18 +89,26 @@ class Applier:
                 self.failures.append(f"{readable(path)[-200:]} ({error.strerror})")
 
     def _is_reached_directly(self, path: str) -> bool:
-        if (parent := os.path.dirname(path)) != self._checked_parent:
-            self._checked_parent = parent if os.path.realpath(parent) == parent else ""
-        return parent == self._checked_parent
+        """Whether all above this path are directories, and none is a link."""
+        unknown = []
+        while (path := os.path.dirname(path)) != "/" and path not in self._real_directories:
+            unknown.append(path)
+        for directory in reversed(unknown):
+            if not os.path.isdir(directory) or os.path.islink(directory):
+                return False
+            self._real_directories.add(directory)
+        return True
 
     def _take(self, path: str, step: dict[str, Any], content: _Content) -> None:
         kind = step["kind"]
-        if path.startswith(_NEVER_WRITTEN):
+        if path.startswith(_NEVER_WRITTEN) or path != os.path.normpath(path):
             raise failure(errno.EPERM, path)
         if not self._is_reached_directly(path):
             if kind in (None, "deleted") or step["is_around"]:
-                return  # An earlier attempt has put a link in the place of its directory.
-            raise failure(errno.ELOOP, path, "A link is in the way")
+                return  # An earlier attempt has removed or replaced its directory.
+            raise failure(errno.ENOTDIR, path, "Its directory is missing, or a link")
+        if kind != "directory" and path in self._real_directories:
+            self._real_directories.clear()
         if kind is None:
             _remove(path)
         elif kind == "deleted":

@@ -7,11 +7,13 @@ outside them, by absolute ones. `project` is /project.
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
 from contextlib import nullcontext
 
 from . import HOME, PROJECT, privileges, scanning
 from .connection import Connection
+from .frames import DATA
 from .quota import Quota, room_on_host
 from .saving import Tree
 from .stillness import Stillness
@@ -26,14 +28,15 @@ class CheckpointCalls:
     ) -> None:
         """`born` is when the container first started: older files are the image's."""
         self._supervisor, self._stillness, self._quota = supervisor, stillness, quota
+        self._outside = scanning.Outside(born)
         self._trees = {
-            "sandbox": Tree(HOME, lambda: scanning.scan(HOME) | scanning.scan_outside(born)),
+            "sandbox": Tree(HOME, lambda: scanning.scan(HOME) | self._outside.scan()),
             "project": Tree(PROJECT, lambda: scanning.scan(PROJECT), is_shared=True),
         }
 
     def calls(self) -> list[Callable[..., object]]:
         reading = self.hold, self.load_stamps, self.find_changes, self.send_changes
-        return [*reading, self.room, self.apply]
+        return [*reading, self.send_deleted, self.room, self.apply]
 
     def hold(self, connection: Connection) -> object:
         """Keep the files still from our first frame until the daemon's next, or until it leaves."""
@@ -58,6 +61,12 @@ class CheckpointCalls:
     def send_changes(self, connection: Connection, tree: str, token: str, is_held: bool) -> object:
         with privileges.reading_all():
             self._trees[tree].send_changes(connection, token, is_held)
+        return {}
+
+    def send_deleted(self, connection: Connection) -> object:
+        """The image's paths that were gone at the last scan. The data is the image's listing."""
+        for path in self._outside.deleted(b"".join(connection.data())):
+            connection.send(DATA, os.fsencode(path) + b"\0")
         return {}
 
     def room(self, _: Connection) -> object:

@@ -8,8 +8,9 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from . import LINK_DIR, UNUSED_MARK, allocation, privileges, trust
+from . import LINK_DIR, SCRATCH, UNUSED_MARK, allocation, privileges, trust
 from .checkpoint_calls import CheckpointCalls
 from .command_calls import CommandCalls
 from .file_calls import FileCalls
@@ -44,6 +45,13 @@ def _mark_as_unused() -> Callable[[], None]:
     return lambda: os.ftruncate(mark, 0)
 
 
+def _touch_scratch() -> None:
+    """So that the first use of these changes no directory above them in the image's overlay."""
+    for directory in SCRATCH:
+        with suppress(OSError):
+            os.utime(directory)
+
+
 def _write_hosts() -> None:
     """The engine leaves this empty in a container without a network."""
     with open("/etc/hosts", "w") as hosts:
@@ -59,6 +67,7 @@ def main() -> None:
     trust.install()
     _write_hosts()
     privileges.prepare_user()
+    _touch_scratch()
     born, mark_as_used = _first_start(), _mark_as_unused()
     loop, link = Loop(), Link()
     options = dict(argument.split("=") for argument in sys.argv[1:])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 
 from . import HOME, PROJECT, SCRATCH, families, privileges, trust
@@ -29,16 +28,28 @@ def stamp_of(status: os.stat_result) -> int:
     return hash((status.st_ctime_ns, status.st_ino))
 
 
-def _look(path: str) -> Iterator[tuple[str, os.stat_result]]:
+def _look(path: str) -> list[tuple[str, os.stat_result]]:
+    """This is nearly all of a checkpoint's time."""
+    listing = []
     fd = os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         for name in os.listdir(fd):
-            try:  # noqa: SIM105  # This is nearly all of a checkpoint's time.
-                yield name, os.lstat(name, dir_fd=fd)
+            try:
+                listing.append((name, os.lstat(name, dir_fd=fd)))
             except FileNotFoundError:
-                pass
+                continue
     finally:
         os.close(fd)
+    return listing
+
+
+def _look_if_there(path: str) -> list[tuple[str, os.stat_result]]:
+    try:
+        return _look(path)
+    except OSError as error:
+        if error.errno not in _GONE:
+            raise
+        return []
 
 
 def scan(root: str) -> Stamps:
@@ -48,42 +59,49 @@ def scan(root: str) -> Stamps:
     while pending:
         directory = pending.pop()
         stamps = found[directory] = {}
-        try:
-            for name, status in _look(os.path.join(root, directory)):
-                stamps[name] = stamp_of(status)
-                if status.st_mode & 0o170000 == stat.S_IFDIR:
-                    pending.append(os.path.join(directory, name))
-        except OSError as error:
-            if not directory or error.errno not in _GONE:
-                raise
+        for name, status in _look_if_there(f"{root}/{directory}") if directory else _look(root):
+            stamps[name] = stamp_of(status)
+            if status.st_mode & 0o170000 == stat.S_IFDIR:
+                pending.append(os.path.join(directory, name))
     return found
 
 
-def scan_outside(born: int) -> Stamps:
+class Outside:
     """All outside the volumes that has changed since the container's first start."""
-    root, untouched = os.lstat("/"), untouched_before(born)
-    not_kept = _NOT_KEPT | ({PROJECT} if os.path.ismount(PROJECT) else set())
-    found: Stamps = {"/": {"": stamp_of(root)} if root.st_ctime_ns > born else {}}
-    pending = ["/"]
-    while pending:
-        directory = pending.pop()
-        stamps = found.setdefault(directory, {})
-        try:
-            for name, status in _look(directory):
-                is_directory, path = stat.S_ISDIR(status.st_mode), os.path.join(directory, name)
-                if path in not_kept:
+
+    def __init__(self, born: int) -> None:
+        self._born = born
+        self._names: dict[str, list[str]] = {}  # In each changed directory, at the last scan.
+
+    def scan(self) -> Stamps:
+        born, root, self._names = self._born, os.lstat("/"), {}
+        not_kept = _NOT_KEPT | ({PROJECT} if os.path.ismount(PROJECT) else set())
+        found: Stamps = {"/": {"": stamp_of(root)} if root.st_ctime_ns > born else {}}
+        untouched, pending = untouched_before(born), [("/", root)]
+        while pending:
+            directory, own = pending.pop()
+            stamps, listing = found.setdefault(directory, {}), _look_if_there(directory)
+            if own.st_ctime_ns > born and directory not in SCRATCH:
+                self._names[directory] = [name for name, _ in listing]
+            for name, status in listing:
+                if (path := os.path.join(directory, name)) in not_kept:
                     continue
                 if status.st_ctime_ns > born and path not in SCRATCH:
                     stamps[name] = stamp_of(status)
                 # A volume that the image declares is no part of the overlay.
-                if is_directory and (
-                    status.st_ctime_ns >= untouched or status.st_dev != root.st_dev
-                ):
-                    pending.append(path)
-        except OSError as error:
-            if error.errno not in _GONE:
-                raise
-    return found
+                may_hold_changes = status.st_ctime_ns >= untouched or status.st_dev != root.st_dev
+                if stat.S_ISDIR(status.st_mode) and may_hold_changes:
+                    pending.append((path, status))
+        return found
+
+    def deleted(self, image: bytes) -> list[str]:
+        """The image's paths that the last scan did not find. `image` is from `list_image`."""
+        fields, paths = os.fsdecode(image).split("\0"), []
+        for directory, names in zip(fields[::2], fields[1::2], strict=False):
+            if directory in self._names:
+                missing = set(filter(None, names.split("/"))).difference(self._names[directory])
+                paths += [os.path.join(directory, name) for name in missing]
+        return sorted(paths)
 
 
 def differences(old: Stamps, new: Stamps) -> tuple[list[tuple[str, str]], list[str]]:

@@ -65,8 +65,8 @@ class Runtime(Protocol):
     async def has_files(self, id: str) -> bool:
         """Whether working files exist under this id."""
 
-    async def deleted(self, id: str) -> list[str]:
-        """The image's paths that the container no longer has."""
+    async def list_image(self, id: str) -> bytes:
+        """Each directory of the container's image: its path, NUL, its names joined by `/`, NUL."""
 
     async def describe(self, id: str) -> Found | None:
         """None if there is neither a container nor working files under this id."""

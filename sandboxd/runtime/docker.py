@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,6 @@ DAEMON_LABEL, SANDBOX_LABEL = "sandboxd.daemon", "sandboxd.sandbox"
 _TEMPLATE_LABEL, _NEW_LABEL = "sandboxd.template", "sandboxd.new"
 _THREADS = 16
 _CPU_PERIOD = 100_000
-_DELETED = 2  # A kind of change.
 _STATUSES = {"running": Status.RUNNING, "paused": Status.FROZEN}
 
 # An engine that stops while it starts a container leaves containerd with a task under its id.
@@ -37,6 +36,14 @@ _WEDGED = re.compile(
 )
 _GUEST_PARENT = "/opt/sandboxd"
 _BOOT = f"import sys; sys.path.append('{_GUEST_PARENT}'); from guest.main import main; main()"
+_LIST_IMAGE = """
+import os, sys
+for top, directories, files in os.walk(b"/"):
+    sys.stdout.buffer.write(b"%s\\0%s\\0" % (top, b"/".join(directories + files)))
+    if top == b"/":
+        directories[:] = set(directories) - {b"dev", b"proc", b"sys"}
+sys.stdout.buffer.write(b"end")
+"""
 # No command gets these: see guest/privileges.py.
 _BOOT_CAPABILITIES = [
     "CHOWN",
@@ -126,6 +133,8 @@ class DockerRuntime:
         """All that it makes is labelled with `daemon_id`, and named with `prefix` and an id."""
         self._api, self._daemon_id, self._prefix = engine.api, daemon_id, prefix
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="docker")
+        self._listings: dict[str, bytes] = {}
+        self._listing = asyncio.Lock()
 
     async def _run(self, call: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         work = _engine_errors()(partial(call, *args, **kwargs))
@@ -223,9 +232,41 @@ class DockerRuntime:
     async def has_files(self, id: str) -> bool:
         return await self._find(self._api.inspect_volume, id) is not None
 
-    async def deleted(self, id: str) -> list[str]:
-        found = await self._run(self._api.diff, self.container_name(id)) or []
-        return [change["Path"] for change in found if change["Kind"] == _DELETED]
+    async def list_image(self, id: str) -> bytes:
+        container = await self._run(self._api.inspect_container, self.container_name(id))
+        image, runtime = container["Image"], container["HostConfig"]["Runtime"]
+        async with self._listing:
+            if image not in self._listings:
+                self._listings[image] = await self._run(self._list_image, image, runtime)
+        return self._listings[image]
+
+    def _list_image(self, image: str, runtime: str) -> bytes:
+        """Once for each image. The engine's own comparison takes seconds at every checkpoint."""
+        host_config = self._api.create_host_config(
+            network_mode="none",
+            cap_drop=["ALL"],
+            cap_add=["DAC_OVERRIDE"],
+            security_opt=["no-new-privileges"],
+            read_only=True,
+            auto_remove=True,
+            log_config=LogConfig(type="none"),
+            runtime=runtime,
+        )
+        made = self._api.create_container(
+            image,
+            user="0:0",
+            entrypoint=["python3", "-I", "-S", "-c", _LIST_IMAGE],
+            healthcheck={"test": ["NONE"]},
+            network_disabled=True,
+            use_config_proxy=False,
+            host_config=host_config,
+        )["Id"]
+        with closing(self._api.attach(made, stdout=True, stderr=False, stream=True)) as output:
+            self._api.start(made)
+            listing = b"".join(output)
+        if not listing.endswith(b"\0end"):
+            raise EngineError("The files of the sandbox's image could not be listed.")
+        return listing
 
     async def describe(self, id: str) -> Found | None:
         if not (container := await self._find(self._api.inspect_container, id)):

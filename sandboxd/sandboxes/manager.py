@@ -157,7 +157,8 @@ class Sandboxes:
         )
         sandbox = await asyncio.shield(self._begin(key, self._assign(key, template, record, add)))
         try:
-            await check(sandbox)
+            async with sandbox.left_as_it_is():
+                await check(sandbox)
             async with sandbox.use():
                 return sandbox
         except SandboxdError:

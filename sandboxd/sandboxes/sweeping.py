@@ -36,7 +36,7 @@ class Sweeper:
 
     async def remove(self, id: str, why: str) -> None:
         """For an id that is doomed already. If that fails, a later sweep tries again."""
-        if id in self._removing or self._in_use(id):
+        if not self._is_unknown(id):
             return
         name = self._runtime.container_name(id)
         self._removing.add(id)
@@ -63,7 +63,7 @@ class Sweeper:
         doomed = sorted(row.id for row in await self._site.store.read(removals.select()))
         for id in doomed:  # A project's files sort last, after the containers that mount them.
             await self.remove(id, "it was deleted")
-        unknown = {id for id in ids if id not in doomed and not self._in_use(id)}
+        unknown = {id for id in ids if id not in doomed and self._is_unknown(id)}
         self._strays = {id: found for id, found in self._strays.items() if id in unknown}
         for id in unknown - self._strays.keys():
             await self._examine(id)
@@ -72,18 +72,22 @@ class Sweeper:
                 self._site.mounts.remove_link(id)
 
     async def _examine(self, id: str) -> None:
-        if not (found := await self._runtime.describe(id)):
-            return
-        # A guest that has only just been started has not yet marked itself as unused.
-        age = (datetime.now(UTC) - found.created_at).total_seconds()
-        await asyncio.sleep(min(_STARTING_SECONDS - age, _STARTING_SECONDS))
-        is_of_this_state = found.link == self._site.mounts.for_engine(id)[1]
+        if found := await self._runtime.describe(id):
+            # A guest that has only just been started has not yet marked itself as unused.
+            age = (datetime.now(UTC) - found.created_at).total_seconds()
+            await asyncio.sleep(min(_STARTING_SECONDS - age, _STARTING_SECONDS))
+        is_of_this_state = found and found.link == self._site.mounts.for_engine(id)[1]
+        if is_of_this_state:  # The engine looks into no container whose mounts lead nowhere.
+            self._site.mounts.link(id).mkdir(exist_ok=True)
         if is_of_this_state and await self._runtime.was_never_used(id):
             await self.remove_unused(id)
-        elif not self._in_use(id):
+        elif found and await self._runtime.describe(id) and self._is_unknown(id):
             self._strays[id] = found
             name = self._runtime.container_name(id)
             log.warning("%s has no record, and is kept. See `sandboxd strays`.", name)
+
+    def _is_unknown(self, id: str) -> bool:
+        return not (self._in_use(id) or id in self._removing)
 
     def strays(self) -> list[Stray]:
         name_of = self._runtime.container_name

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sandboxd import errors
+from sandboxd import Client, errors
 
 from ..harness import until
 from ..harness.daemon import Daemon
@@ -68,6 +68,32 @@ def test_a_full_disk_is_named_and_a_run_goes_on_after_it(site, provider, model, 
             until(lambda: "waits for room" in daemon.log.read_text())
         assert thread.wait().status == "finished" and "opened" in model.heard
         assert box.files.read("ran") == b"ran\n" and texts(thread, "message") == ["Go."]
+
+
+def test_a_revocation_takes_effect_on_a_full_disk_and_outlasts_a_crash(site, tmp_path):
+    with Daemon(tmp_path, state=site[0] / "revoking", pool_size=0) as daemon:
+        box, token = daemon.client.sandbox("t"), daemon.client.tokens.create("runner")
+        box.network.allow("a.test")
+        link = box.preview(8000).url
+
+        def check():
+            assert box.network.grants() == [] and box.info().policy == "offline"
+            assert daemon.http.get("/", headers={"Host": link.split("/")[2]}).status_code == 404
+            with pytest.raises(errors.Unauthorized):
+                Client(daemon.url, token.secret).sandboxes()
+
+        with full(daemon.state):
+            box.network.revoke("a.test")
+            box.use_policy("offline")
+            box.revoke_previews(8000)
+            daemon.client.tokens.revoke(token.id)
+            check()
+            daemon.kill()
+        daemon.start()
+        check()
+        box.use_policy("default")
+        daemon.restart()
+        assert box.info().policy == "default"
 
 
 @pytest.mark.parametrize(

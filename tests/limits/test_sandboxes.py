@@ -142,10 +142,12 @@ def test_files_past_the_longest_path_count_towards_the_disk_limit(capped, box):
 
 
 def test_the_bytes_of_a_checkpoint(start_daemon):
-    box = start_daemon(disk="20MiB").client.sandbox("t")
-    box.exec("truncate -s 19M a b")
-    first = box.checkpoints.take()
+    daemon = start_daemon(disk="20MiB")
+    box = daemon.client.sandbox("t")
     box.exec("truncate -s 19M sparse{1..1000}")
+    first = box.checkpoints.take()
+    past_the_guest = "for n in 1 2 3; do head -c 15M /dev/zero >/home/user/$n; done"
+    daemon.container(box).exec_run(["bash", "-c", past_the_guest])
     with pytest.raises(errors.TooLarge, match="40 MiB"):
         box.checkpoints.take()
     assert box.checkpoints.list() == [first]

@@ -1,0 +1,50 @@
+"""Looks at a sandbox's files from outside, as root, so that closed ones are seen too."""
+
+import json
+from pathlib import Path
+
+TREE = r"""
+mkdir -p d/empty closed; echo one >d/a; head -c 3000000 /dev/urandom >big; : >nothing
+ln -s d/a link; ln -s /nowhere broken; echo x >$'odd \xff\n'; chmod 751 d/a
+echo x >closed/x; chmod 555 closed; touch -hd '2001-02-03 04:05:06.789' d/a d/empty link
+"""
+_SURVEY = r"""
+find . -mindepth 1 -printf '%p %y %m %n %T@ %l\n' | sort
+find . -type f -exec sha1sum {} + | sort
+"""
+_DESCRIBE = """
+import hashlib, json, os, stat, sys
+found, first_names = {}, {}
+for path in sys.argv[1:]:
+    if os.path.lexists(path):
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            found[path] = ["symlink", os.readlink(path)]
+        elif stat.S_ISDIR(status.st_mode):
+            found[path] = ["directory", stat.S_IMODE(status.st_mode)]
+        else:
+            digest = hashlib.sha1(open(path, "rb").read()).hexdigest()
+            name = first_names.setdefault((status.st_dev, status.st_ino), path)
+            has_holes = status.st_blocks * 512 < status.st_size
+            found[path] = ["file", stat.S_IMODE(status.st_mode), digest, name, has_holes]
+print(json.dumps(found))
+"""
+
+
+def survey(box):
+    """All working files that the user can read, as text to compare."""
+    result = box.exec(_SURVEY)
+    assert not result.stderr
+    return result.stdout_bytes
+
+
+def describe(daemon, box, paths):
+    """Each path's kind and mode; of a file also its hash, its first name and if it has holes."""
+    box.wake()
+    command = ["python3", "-IS", "-c", _DESCRIBE, *paths]
+    return json.loads(daemon.container(box).exec_run(command, workdir="/home/user").output)
+
+
+def home_of(daemon, box):
+    """Where the engine has its working files. Looking there is no use of the sandbox."""
+    return Path(daemon.docker.volumes.get(box.info().container).attrs["Mountpoint"])
