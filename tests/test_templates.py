@@ -73,6 +73,15 @@ def test_a_runaway_writer_is_stopped_and_files_can_be_deleted(start_daemon, writ
     assert (result.exit_code, result.notices) == (0, [])
 
 
+def test_many_short_commands_cannot_pass_the_limit_by_much(start_daemon):
+    box = start_daemon(disk="20MiB").client.sandbox("t")
+    for round in range(40):
+        box.exec(f"for n in $(seq 20); do head -c 900K /dev/zero >{round}-$n; done")
+    result = box.exec("du -sm . 2>/dev/null; touch more")
+    assert int(result.stdout.split()[0]) < 120 and "only read and delete" in result.notices[0]
+    assert box.exec("rm *-*").exit_code == box.exec("touch more").exit_code == 0
+
+
 def test_allocating_takes_no_more_than_the_limit(start_daemon):
     box = start_daemon(disk="100MiB").client.sandbox("t")
     assert box.exec("fallocate -l 10M a && fallocate -p -l 5M a && du -m a").stdout == "5\ta\n"

@@ -50,7 +50,8 @@ async def _attempt(
 async def _save_sandbox(checkpoints: Checkpoints, sandbox: Sandbox) -> tuple[int | None, list[str]]:
     made: Checkpoint | None
     async with checkpoints.lock(sandbox):
-        if sandbox.record.is_saved or not await sandbox.site.runtime.has_files(sandbox.id):
+        found = await sandbox.site.runtime.describe(sandbox.id)
+        if not found or (found.last_start and found.last_start == sandbox.record.saved_start):
             made = next(reversed(await checkpoints.listed(sandbox)), None)
         else:
             made = await checkpoints.take(sandbox, _WANTED, is_chore=True)
@@ -77,6 +78,7 @@ async def _put_back_to_sleep(
     was_woken = state is not State.AWAKE and sandbox.state is State.AWAKE
     if was_woken and sandbox.last_used_at == last_used_at:
         await sandbox.sleep_if_unused_for(0, deep=state is State.DEEP_ASLEEP)
+        found = await sandbox.site.runtime.describe(sandbox.id)
         is_untouched = sandbox.last_used_at == last_used_at and not sandbox.busy
-        if is_saved and is_untouched and state is State.DEEP_ASLEEP:
-            await sandbox.update(is_saved=True)  # The next backup need not wake it.
+        if found and is_saved and is_untouched and state is sandbox.state is State.DEEP_ASLEEP:
+            await sandbox.update(saved_start=found.last_start)  # The next backup need not wake it.

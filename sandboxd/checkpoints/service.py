@@ -131,7 +131,7 @@ class Checkpoints:
                 async with sandbox.use():  # That finishes it, while the checkpoint is still there.
                     pass
             self._tokens.pop(sandbox.id, None)
-            await sandbox.update(is_saved=False)
+            await sandbox.update(saved_start=None)
             await self._transact(lambda db: history.delete(db, sandbox.id, [number]))
         self.budget.forget(sandbox)
         self.content.collector.run_soon()

@@ -32,15 +32,15 @@ def backup(
         target = Backup(directory)
         had, daemon = target.whole_packs(), target.manifest.daemon if target.manifest else None
         saved = list(save_all(client))
-        manifest, damaged = target.replace(client.host.state(daemon, had), had)
-    for name in damaged:
+        manifest = target.replace(client.host.state(daemon, had), had)
+    for name in manifest.damaged:
         tell(f"The daemon's pack {name} is missing or damaged, so the backup lacks its content.")
     threads = sum(not (each.is_project or each.problem) for each in saved)
     added = sum(length for name, length in manifest.packs.items() if name not in had)
     print(f"Backed up {threads} sandboxes to {directory}, adding {size(added)} of content.")
     if failed := sum(bool(each.problem) for each in saved):
         tell(f"{failed} failed. Of those, the backup has only what was saved earlier.")
-    raise typer.Exit(int(bool(failed or damaged)))
+    raise typer.Exit(int(bool(failed or manifest.damaged)))
 
 
 @app.command()

@@ -69,12 +69,13 @@ class Monitor:
         """As far as has been seen: on a crowded host a look may be long in coming."""
         return (self._looked_at if self._started.is_set() else time.monotonic()) - self._worked_at
 
-    def _on_start(self) -> None:
+    def _on_start(self) -> bool:
         if not self._started.is_set():
             self._worked_at = self._looked_at = time.monotonic()
             self._started.set()
         if self._quota.problem:
             self._quota.measure()
+        return not self._quota.is_far_over
 
     def _on_finish(self, exit_code: int) -> list[str]:
         """The notices for its result. A full disk may be why it failed."""
@@ -83,6 +84,8 @@ class Monitor:
             quota.measure()
         elif exit_code:
             quota.check()
+        if quota.is_far_over:
+            return [f"{quota.problem} by far, so new commands can only read and delete files."]
         if quota.problem:
             return [f"{quota.problem}, so no file can grow past 1 MiB. Delete some files."]
         if quota.refused_allocations:
@@ -149,7 +152,10 @@ class Monitor:
         written = _written()
         self._measure()
         cause = f"{self._quota.problem} ({used >> 20} MiB are in use)"
-        if self._quota.problem and written and self._quota.used > used:
+        if self._quota.is_far_over and self._quota.used > used:
+            self._supervisor.end_all(notice := f"{cause}, so all processes were killed.")
+            self._supervisor.announce(notice)
+        elif self._quota.problem and written and self._quota.used > used:
             # Where nobody is seen to write, as with root's processes, the newest is to blame.
             mark = max(written, key=lambda mark: (written[mark] - before[mark], mark))
             self._supervisor.end_family(mark, cause)

@@ -21,6 +21,7 @@ from .disk import failure
 _BLOCK = 4096  # What a file counts for at least, so that empty files are bounded too.
 _HOST_RESERVE = 1 << 30
 _SLACK = 8 << 20
+_MARGIN = 64 << 20
 _LARGEST_FILE_WHEN_OVER = 1 << 20
 _ALLOCATING_SECONDS = 0.1  # By then, an allocation that was let through shows in a measure.
 _MOUNTING = 60 * 10**9  # Mount points are made up to this long before the guest starts.
@@ -52,6 +53,10 @@ class Quota:
         self._is_lifted = False
         self._lock = threading.Lock()
         self._limit_files()
+
+    @property
+    def is_far_over(self) -> bool:
+        return self.used > self.limit + _MARGIN
 
     def room(self) -> int:
         """How much can surely still be written. Less than nothing means that a measure is due."""

@@ -6,8 +6,9 @@ import fcntl
 import os
 import signal
 from contextlib import nullcontext, suppress
+from functools import partial
 
-from . import HOME, PROXY_PORT, families, privileges
+from . import HOME, PROXY_PORT, families, privileges, sealing
 from .connection import Refused
 from .disk import open_regular
 from .login import script as login_script
@@ -68,6 +69,8 @@ class Spawner:
     def __init__(self) -> None:
         # Opened while the guest is still root, which then owns its /proc entries.
         self._oom_score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        self.seals = False
+        """Whether new processes are kept from writing files."""
         common = {**os.environ, **_PROXY_VARIABLES, "SHELL": "/bin/bash"}
         common |= {name.upper(): value for name, value in _PROXY_VARIABLES.items()}
         self._environments = {
@@ -136,17 +139,19 @@ class Spawner:
         os.putenv("PATH", env["PATH"])  # posix_spawnp searches its caller's PATH.
         families.set_mark(0, mark)
         os.write(self._oom_score, b"1000")  # Inherited: out of memory, the guest is killed last.
+        spawn = partial(
+            os.posix_spawnp,
+            argv[0],
+            argv,
+            env,
+            file_actions=actions,
+            resetids=as_root,
+            setsid=True,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
+        )
         try:
             with privileges.really_root() if as_root else nullcontext():
-                pid = os.posix_spawnp(
-                    argv[0],
-                    argv,
-                    env,
-                    file_actions=actions,
-                    resetids=as_root,
-                    setsid=True,
-                    setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
-                )
+                pid = sealing.sealed(spawn) if self.seals else spawn()
         except OSError as error:
             raise CannotRun(argv[0], error) from None
         finally:

@@ -34,7 +34,8 @@ class Supervisor:
         self._journal = Journal(journal_path, MAX_FINISHED)
         self._marks = itertools.count(_FIRST_MARK)
         self.commands: dict[str, Command] = {}
-        self.on_start: Callable[[], None] = lambda: None
+        self.on_start: Callable[[], bool] = lambda: True
+        """Called before a process starts. It answers whether that may write files."""
         self.on_finish: Callable[[int], list[str]] = lambda _: []
         self._running: set[Command] = set()
         self._on_exit: dict[int, Callable[[int], None]] = {}
@@ -103,7 +104,7 @@ class Supervisor:
     def _make(self, id: str, text: str, outputs: list[Output], reader: str | None) -> Command:
         new = Command(self._loop, id, text, next(self._marks), outputs, reader)
         new.cgroup_counts = self._cgroup.counts()
-        self.on_start()
+        self._spawner.seals = not self.on_start()
         return new
 
     def enter(self, new: Command) -> None:
@@ -144,7 +145,9 @@ class Supervisor:
         self, argv: list[str], stdio: list[int], on_exit: Callable[[int], None]
     ) -> tuple[int, int]:
         """A process that is no command. Returns its id and its mark."""
-        mark = next(self._marks)
+        mark, self._spawner.seals = next(self._marks), False
+        if not self.on_start():
+            raise Refused("conflict", "The sandbox is far over its disk limit. Delete some files.")
         try:
             pid = self._spawner.spawn(argv, stdio, mark=mark, env={}, cwd="", user="user")
         except CannotRun as failure:

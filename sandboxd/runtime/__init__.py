@@ -26,6 +26,8 @@ class Found:
     project: str | None = None
     link: Path | None = None
     """The directory of its socket."""
+    last_start: str | None = None
+    """It differs after each start of the container."""
 
 
 class Wedged(EngineError):

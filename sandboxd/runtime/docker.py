@@ -278,6 +278,7 @@ class DockerRuntime:
             container["Config"]["Labels"].get(_TEMPLATE_LABEL),
             sources.get(PROJECT, "").removeprefix(self._prefix) or None,
             Path(sources[LINK_DIR]),
+            container["State"]["StartedAt"],
         )
 
     async def was_never_used(self, id: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -28,6 +29,7 @@ from .residency import Residency
 from .states import STATE_OF, TRANSITIONS
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS, _SHORT_CALL_SECONDS = 5, 0.5
 _MEASURE_SECONDS = 10
@@ -72,8 +74,8 @@ class Record:
     """So are the files outside them, because the container is new."""
     restoring_to: int | None = None
     """The checkpoint that a restore is going to. The latest one has the files from before it."""
-    is_saved: bool = False
-    """It has been in deep sleep ever since its latest checkpoint, which has its variables too."""
+    saved_start: str | None = None
+    """A start of its container, if a backup has saved all that came of it."""
 
     @classmethod
     def for_copy(cls, policy: str | None, notices: list[str] | None = None) -> Record:
@@ -225,6 +227,7 @@ class Sandbox:
 
     async def replace_container(self) -> None:
         """Within `alone`, or while catching up. The working files stay."""
+        log.info("Replacing a container, to get its image's files back", extra=self.labels)
         await self._runtime.discard(self.id)
         await waking.bring_up(self, started=False)
         self._move(State.AWAKE)
@@ -239,7 +242,7 @@ class Sandbox:
         if self.state is not State.AWAKE or not self._guest_is_ready():
             await self._wake()
         record, lacks_project = self.record, self.template.project in self.site.restoring_projects
-        if record.is_restoring or record.notices is not None or record.is_saved or lacks_project:
+        if record.is_restoring or record.notices is not None or lacks_project:
             await self.finish_catching_up(await self.site.restore(self))
 
     async def ask(
@@ -274,13 +277,7 @@ class Sandbox:
     async def finish_catching_up(self, notices: list[str]) -> None:
         """Call once its files are what its record asks for."""
         await self.link.ask(dict, "announce", notices=(self.record.notices or []) + notices)
-        await self.update(
-            notices=None,
-            restoring=False,
-            restoring_outside=False,
-            restoring_to=None,
-            is_saved=False,
-        )
+        await self.update(notices=None, restoring=False, restoring_outside=False, restoring_to=None)
 
     async def connects_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):

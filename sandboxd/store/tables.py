@@ -73,7 +73,7 @@ sandboxes = Table(
     Column("restoring", Boolean, nullable=False),
     _flag("restoring_outside"),
     Column("restoring_to", Integer),
-    _flag("is_saved"),
+    Column("saved_start", String),
     Column("checkpoints", Integer, nullable=False),  # How many have ever been taken.
     Column("memory", BigInteger, nullable=False),
     Column("disk", BigInteger),

@@ -24,11 +24,8 @@ def upgrade() -> None:
     op.execute("UPDATE daemon SET origin = id")
 
     op.add_column("sandboxes", sa.Column("restoring_to", sa.Integer()))
-    for table, flag in (
-        ("sandboxes", "restoring_outside"),
-        ("sandboxes", "is_saved"),
-        ("checkpoints", "automatic"),
-    ):
+    op.add_column("sandboxes", sa.Column("saved_start", sa.String()))
+    for table, flag in (("sandboxes", "restoring_outside"), ("checkpoints", "automatic")):
         op.add_column(table, sa.Column(flag, sa.Boolean(), nullable=False, server_default="0"))
     op.execute("UPDATE sandboxes SET restoring_outside = restoring")
     op.add_column(

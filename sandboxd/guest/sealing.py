@@ -1,0 +1,36 @@
+"""Starts a process that can read and delete files, but not write any. It uses Landlock.
+
+Each short command could otherwise add a little before it is stopped, without end.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from collections.abc import Callable
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_BENEATH = 1
+_WRITE_FILE = 1 << 1
+_MAKE_ANYTHING = 0x1FC0
+
+
+def _seal_this_thread() -> None:
+    """This does nothing on a kernel without Landlock."""
+    call, rights = ctypes.CDLL(None).syscall, _WRITE_FILE | _MAKE_ANYTHING
+    if (ruleset := call(_CREATE_RULESET, struct.pack("=Q", rights), 8, 0)) < 0:
+        return
+    devices = os.open("/dev", os.O_PATH)
+    call(_ADD_RULE, ruleset, _BENEATH, struct.pack("=Qi", rights, devices), 0)
+    call(_RESTRICT_SELF, ruleset, 0)
+    os.close(devices)
+    os.close(ruleset)
+
+
+def sealed(spawn: Callable[[], int]) -> int:
+    """Call `spawn` on a thread of its own, because a seal cannot be taken off."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, initializer=_seal_this_thread) as thread:
+        return thread.submit(spawn).result()
