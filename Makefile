@@ -15,10 +15,10 @@ console:
 run: setup console
 	@$(BIN)/sandboxd serve
 
-test: setup console lint
+test: compiled console lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-long: setup
+test-long: compiled
 	$(BIN)/pytest -m long
 
 lint: .venv/installed $(CONSOLE)/node_modules

@@ -64,3 +64,11 @@ def test_saving_does_not_run_the_interpreter_out_of_memory(box, new_box):
     assert box.run_python("len(rows)").text == "1450000"
     result = fork.run_python("small")
     assert result.text == "1" and "rows (too little memory" in result.notices[0]
+
+
+def test_saving_does_not_take_the_sandbox_past_its_disk_limit(start_daemon):
+    box = start_daemon(disk="50MiB").client.sandbox("t")
+    box.run_python("first = b'1' * (30 << 20); second = b'2' * (30 << 20); small = 1")
+    [notice] = box.checkpoints.take(full=True).notices
+    assert notice.endswith("kept: second (the disk limit leaves no room for it).")
+    assert box.run_python("len(second)").notices == []

@@ -10,8 +10,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from .. import local
-from ..checkpoints.archive import tar_header, tar_member
+from .. import local, tar
 from ..content.packs import path_in
 from ..content.store import DIRECTORY, INDEX, Content
 from ..errors import DiskFull
@@ -19,8 +18,6 @@ from ..guest.disk import chunks, open_regular
 from ..settings import Settings
 from ..store import DATABASE
 from .directory import FORMAT, MANIFEST, RECORDS_PREFIX, digest_of
-
-_BLOCK = 512
 
 
 class Source:
@@ -46,8 +43,8 @@ class Source:
                         yield piece
         manifest = {"format": FORMAT, "daemon": self.daemon_id, "taken_at": now.isoformat()}
         listing = {"records": records, "files": digests, "packs": packs}
-        yield tar_member(f"{records}/{MANIFEST}", json.dumps(manifest | listing).encode())
-        yield bytes(2 * _BLOCK)
+        yield tar.member(f"{records}/{MANIFEST}", json.dumps(manifest | listing).encode())
+        yield tar.END
 
     def _copy_records(self, scratch: Path) -> dict[str, Path]:
         """By their names in a state directory."""
@@ -96,8 +93,8 @@ def _digests_of(files: dict[str, Path]) -> dict[str, str]:
 async def _file_member(name: str, path: Path) -> AsyncIterator[bytes]:
     with open_regular(str(path)) as file:
         size = os.fstat(file.fileno()).st_size
-        yield tar_header(name, size)
+        yield tar.header(name, size)
         pieces = chunks(file, size)
         while piece := await asyncio.to_thread(next, pieces, b""):
             yield piece
-    yield bytes(-size % _BLOCK)
+    yield tar.padding(size)

@@ -14,12 +14,14 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from .. import tar
 from ..content.intake import Intake
 from ..content.store import Content
 from ..errors import Conflict, Invalid, TooLarge
 from ..records import Checkpoint
 from ..sandboxes.manager import Sandboxes
-from ..sandboxes.sandbox import Notices, Record, Sandbox
+from ..sandboxes.record import Record
+from ..sandboxes.sandbox import Notices, Sandbox
 from ..templates import Template
 from . import history
 from .entries import DELETED, ROOTS_TAR, VARIABLES
@@ -48,16 +50,6 @@ class Manifest(BaseModel):
     notices: Notices = []
     """In format 1 only. Since then, each checkpoint has its own."""
     checkpoints: Annotated[list[Checkpoint], Field(min_length=1, fail_fast=True)]
-
-
-def tar_header(name: str, size: int) -> bytes:
-    member = tarfile.TarInfo(name)
-    member.size = size
-    return member.tobuf(tarfile.GNU_FORMAT)
-
-
-def tar_member(name: str, content: bytes) -> bytes:
-    return tar_header(name, len(content)) + content + bytes(-len(content) % _BLOCK)
 
 
 def _parsable(text: bytes) -> bytes:
@@ -90,14 +82,14 @@ async def export(checkpoints: Checkpoints, sandbox: Sandbox) -> AsyncGenerator[b
             for digest in digests:
                 pin(digest)
         _check_totals(len(versions), total := 0)  # What could not be imported would be no backup.
-        yield tar_member("sandbox.json", _parsable(manifest.model_dump_json().encode()))
+        yield tar.member("sandbox.json", _parsable(manifest.model_dump_json().encode()))
         for start in range(0, len(versions), _BATCH):
             listed = _VERSIONS.dump_json(versions[start : start + _BATCH])
             _check_totals(len(versions), total := total + max(len(listed), _BLOCK))
-            yield tar_member(f"entries/{start}.json", listed)
+            yield tar.member(f"entries/{start}.json", listed)
         async for member in _content_members(checkpoints.content, digests):
             yield member
-        yield bytes(2 * _BLOCK)
+        yield tar.END
 
 
 async def _content_members(content: Content, digests: list[str]) -> AsyncIterator[bytes]:
@@ -111,10 +103,10 @@ async def _content_members(content: Content, digests: list[str]) -> AsyncIterato
         sent.update(new)
         pieces = content.stream(new)
         for digest in new:
-            yield tar_member(f"blobs/{digest}", await anext(pieces))
+            yield tar.member(f"blobs/{digest}", await anext(pieces))
         for blob, listed in parts.items():
             if len(listed) > 1:
-                yield tar_member(f"parts/{blob}", _PARTS.dump_json(listed))
+                yield tar.member(f"parts/{blob}", _PARTS.dump_json(listed))
 
 
 def _damaged(cause: str) -> Invalid:

@@ -45,8 +45,17 @@ class Entry(NamedTuple):
         return other is not None and self._replace(stamp=other.stamp) == other
 
 
-Difference = tuple[Entry | None, Entry | None]
-"""One path before and after."""
+class Difference(NamedTuple):
+    """One path in two checkpoints, of which at least one has it."""
+
+    before: Entry | None
+    after: Entry | None
+
+    @property
+    def entry(self) -> Entry:
+        entry = self.after or self.before
+        assert entry
+        return entry
 
 
 def is_special(path: str) -> bool:

@@ -197,7 +197,7 @@ def difference(db: Connection, sandbox: str, old: int, new: int) -> list[Differe
     before = _select(db, sandbox, _within(old), ~_within(new))
     after = _select(db, sandbox, _within(new), ~_within(old))
     pairs = ((before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
-    return [(a, b) for a, b in pairs if not (a and a.same_as(b))]
+    return [Difference(a, b) for a, b in pairs if not (a and a.same_as(b))]
 
 
 def compare(db: Connection, sandbox: str, old: int | None, new: int) -> list[Change]:
@@ -205,9 +205,9 @@ def compare(db: Connection, sandbox: str, old: int | None, new: int) -> list[Cha
     get(db, sandbox, new)
     old = latest(db, sandbox, before=new) if old is None else get(db, sandbox, old).id
     changes = []
-    for before, after in difference(db, sandbox, old, new):
-        entry = after or before
-        assert entry and entry.kind
+    for found in difference(db, sandbox, old, new):
+        (before, after), entry = found, found.entry
+        assert entry.kind
         if before and after and before._replace(mtime=after.mtime, link=after.link).same_as(after):
             continue
         if is_shown(entry):

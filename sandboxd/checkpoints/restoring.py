@@ -78,10 +78,8 @@ def left_out_of(checkpoint: Checkpoint) -> list[str]:
 
 def _needs_the_image(change: Difference) -> bool:
     """Only a new container has the image's own version of a file again."""
-    before, after = change
-    entry = before or after
-    assert entry
-    return entry.path in (DELETED, ROOTS_TAR) or (may_be_the_images(entry.path) and not after)
+    path = change.entry.path
+    return path in (DELETED, ROOTS_TAR) or (may_be_the_images(path) and not change.after)
 
 
 def _plan(db: Connection, sandbox: Sandbox, number: int, changes: list[Difference]) -> list[Step]:
@@ -91,11 +89,11 @@ def _plan(db: Connection, sandbox: Sandbox, number: int, changes: list[Differenc
     def is_written_whole(path: str) -> bool:
         return record.restoring_outside if path[0] == "/" else record.restoring
 
-    by_path = {(before or after).path: (before, after) for before, after in changes}  # type: ignore[union-attr]
+    by_path = {change.entry.path: change for change in changes}
     # A file is replaced under all of its names, or they would come apart.
     links = {after.link for _, after in changes if after and after.link}
     for entry in history.linked(db, id, number, links):
-        by_path.setdefault(entry.path, (entry, entry))
+        by_path.setdefault(entry.path, Difference(entry, entry))
     paths = sorted(path for path in by_path if not (is_special(path) or is_written_whole(path)))
     around = history.current(db, id, list(writing.parents(paths)))
     steps = writing.plan([by_path[path] for path in paths], around.values())

@@ -9,7 +9,8 @@ from ..content.intake import Intake
 from ..content.store import Content
 from ..records import Change, Checkpoint
 from ..sandboxes.manager import Sandboxes
-from ..sandboxes.sandbox import Record, Sandbox
+from ..sandboxes.record import Record
+from ..sandboxes.sandbox import Sandbox
 from ..store import Store
 from . import extras, history, restoring
 from .budget import Budget

@@ -171,8 +171,8 @@ class Interpreter:
             self._saving.set()
             self._saving = None
 
-    def save(self, path: str) -> list[str] | None:
-        """What was left out, in words. None if there is no interpreter."""
+    def save(self, path: str, room: int) -> list[str] | None:
+        """In `room` bytes. Returns what was left out, in words, or None without an interpreter."""
         with lock:
             if not self._kernel:
                 return None
@@ -180,7 +180,7 @@ class Interpreter:
                 return ["The Python variables could not be kept, because a cell was running."]
             saved = self._saving = threading.Event()
             with suppress(OSError):
-                self._kernel.sock.send(path.encode())
+                self._kernel.sock.send(json.dumps([path, room]).encode())
         if not saved.wait(_SAVE_SECONDS):
             return [f"The Python variables could not be saved within {_SAVE_SECONDS} s."]
         return self._left_out

@@ -19,6 +19,7 @@ from .relay import Relay
 from .supervisor import Supervisor
 
 _FRESH_SECONDS = 10
+_MOST_SAVED, _SPARE = 3 << 30, 1 << 20
 
 
 class LifeCalls:
@@ -53,9 +54,15 @@ class LifeCalls:
             "since_work": self._monitor.seconds_at_rest(),
         }
 
+    def _save(self, path: str) -> list[str] | None:
+        """Within the disk limit, as passing it would harm the sandbox's other processes."""
+        if not self._python.pid:
+            return None
+        return self._python.save(path, max(0, self._quota.room_for(_MOST_SAVED) - _SPARE))
+
     def save_variables(self, _: Connection, path: str) -> object:
         """Where they are, for a copy of the sandbox, and what is left out."""
-        left_out = self._python.save(path)
+        left_out = self._save(path)
         path = SAVED_VARIABLES if left_out is None else path
         return {"path": path if os.path.exists(path) else None, "notices": left_out or []}
 
@@ -65,7 +72,7 @@ class LifeCalls:
         The answer is what the next result must say.
         """
         notices = self._supervisor.take_notices() + self._python.take_notices()
-        notices += self._python.save(SAVED_VARIABLES) or []
+        notices += self._save(SAVED_VARIABLES) or []
         others = (pid for pid in families.processes() if pid != self._python.pid)
         lines = list(dict.fromkeys(filter(None, map(sockets.command_line, others))))
         if lines:

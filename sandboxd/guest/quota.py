@@ -69,6 +69,13 @@ class Quota:
             room = min(self.limit - known, free + self._gone - _HOST_RESERVE)
             return max(room, _SLACK) - self._gone
 
+    def room_for(self, most: int) -> int:
+        """How much of this can be written without passing the limit."""
+        if self.room() < most:
+            self.measure()
+            return max(0, min(most, self.limit - self.used, room_on_host()))
+        return most
+
     def check(self) -> None:
         if self.room() < 0:
             self.measure()

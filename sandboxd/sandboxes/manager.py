@@ -24,8 +24,9 @@ from ..store.tables import sandboxes as table
 from ..tasks import Tasks, repeat
 from ..templates import DEFAULT, Template
 from .pool import Pool
+from .record import Record
 from .remaking import Looser, Remaking
-from .sandbox import Key, Record, Sandbox, Site
+from .sandbox import Key, Sandbox, Site
 from .states import STATE_OF
 from .sweeping import PROJECT_PREFIX, Sweeper, doom
 
@@ -152,9 +153,8 @@ class Sandboxes:
         `check` sees the sandbox once it has its checkpoints, and before it is filled.
         """
         self.require_new(thread)
-        template, record = self._remaking.shape(
-            key := _key(thread), template, template.project, record
-        )
+        key = _key(thread)
+        template, record = self._remaking.shape(key, template, template.project, record)
         sandbox = await asyncio.shield(self._begin(key, self._assign(key, template, record, add)))
         try:
             async with sandbox.left_as_it_is():

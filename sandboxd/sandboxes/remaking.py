@@ -13,7 +13,8 @@ from ..store import Store
 from ..store.tables import former_sandboxes as table
 from ..store.tables import grants
 from ..templates import DEFAULT, Template
-from .sandbox import Key, Record, Sandbox
+from .record import Record
+from .sandbox import Key, Sandbox
 
 Looser = Callable[[str, str], str | None]
 """Says how the policy of the first name allows more than that of the second, if it does."""

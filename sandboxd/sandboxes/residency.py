@@ -85,17 +85,19 @@ class Residency:
                 if not self._shortage(self._waiting, without=self._leaving()):
                     break
                 await self._send_away(sandbox, unused=0)
-            # Rather than wait for a slow one, send away a smaller one as well.
             for sandbox in sorted(self._residents(), key=lambda sandbox: sandbox.memory):
-                slow_since = time.monotonic() - _SLOW_SECONDS
-                quick = [s for s in self._leaving() if self._chosen[s] > slow_since]
-                slow = [s.memory for s in self._leaving() if s not in quick]
-                if not (self._waiting and slow and sandbox.memory < min(slow) / 2):
+                if not self._would_end_a_long_wait(sandbox):
                     break
-                if self._shortage(self._waiting, quick) and not self._shortage(
-                    1, [*quick, sandbox]
-                ):
-                    await self._send_away(sandbox, unused=0)
+                await self._send_away(sandbox, unused=0)
+
+    def _would_end_a_long_wait(self, sandbox: Sandbox) -> bool:
+        """Whether someone waits for a slow one to leave, and this far smaller one would do too."""
+        slow_since = time.monotonic() - _SLOW_SECONDS
+        quick = [s for s in self._leaving() if self._chosen[s] > slow_since]
+        slow = [s.memory for s in self._leaving() if s not in quick]
+        if not (self._waiting and slow and self._shortage(self._waiting, without=quick)):
+            return False
+        return sandbox.memory < min(slow) / 2 and not self._shortage(1, without=[*quick, sandbox])
 
     async def _send_away(self, sandbox: Sandbox, unused: float) -> None:
         """Unless it is in use or working. This does not wait for it to have left."""

@@ -25,6 +25,7 @@ from .call import Body
 from .channel import Channel
 from .link import Link
 from .mounts import Mounts
+from .record import Record
 from .residency import Residency
 from .states import STATE_OF, TRANSITIONS
 
@@ -58,32 +59,6 @@ class Site:
     on_deleted: Callable[[Sandbox], None]
     restoring_projects: set[str] = field(default_factory=set)
     """Those whose volume is yet to be filled from its saved copy."""
-
-
-@dataclass(frozen=True)
-class Record:
-    """What must be on disk before we act on it."""
-
-    policy: str | None = None
-    """Unless it is the template's."""
-    notices: list[str] | None = None
-    """For the next result. From a deep sleep until its waking it is a list, if an empty one."""
-    restoring: bool = False
-    """The working files are yet to be filled from a checkpoint."""
-    restoring_outside: bool = False
-    """So are the files outside them, because the container is new."""
-    restoring_to: int | None = None
-    """The checkpoint that a restore is going to. The latest one has the files from before it."""
-    saved_start: str | None = None
-    """A start of its container, if a backup has saved all that came of it."""
-
-    @classmethod
-    def for_copy(cls, policy: str | None, notices: list[str] | None = None) -> Record:
-        return cls(policy, notices, restoring=True, restoring_outside=True)
-
-    @property
-    def is_restoring(self) -> bool:
-        return self.restoring or self.restoring_outside or bool(self.restoring_to)
 
 
 class Report(BaseModel):

@@ -75,4 +75,4 @@ def main() -> None:
         if fds:
             guest.send(_run(shell, fds[0], fds[1:], nowhere))
         else:
-            guest.send(json.dumps(keeper.save(word.decode())).encode())
+            guest.send(json.dumps(keeper.save(*json.loads(word))).encode())

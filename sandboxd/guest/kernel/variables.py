@@ -79,17 +79,19 @@ def _within_free_memory() -> Iterator[None]:
 class _Writer:
     """Puts pickles into a file, each followed by the arrays' memory that the file does not have."""
 
-    def __init__(self, file: IO[bytes], views: Views) -> None:
-        self._file, self._views = file, views
+    def __init__(self, file: IO[bytes], views: Views, room_on_disk: int) -> None:
+        self._file, self._views, self._room_on_disk = file, views, room_on_disk
         self._room = 0
         self._written: dict[tuple[int, int], tuple[Buffer, pickle.PickleBuffer]] = {}
         self.buffers: dict[int, list[Buffer]] = {}
         """By the offset of the pickle that needs them."""
 
     def write(self, data: bytes | memoryview) -> int:
-        self._room -= memoryview(data).nbytes
+        self._room -= (size := memoryview(data).nbytes)
         if self._room < 0:
             raise OverflowError(f"past {MAX_VARIABLE >> 20} MiB, or {MAX_TOTAL >> 20} MiB in all")
+        if self._file.tell() + size > self._room_on_disk:
+            raise OverflowError("the disk limit leaves no room for it")
         return self._file.write(data)
 
     def dump(self, value: object, room: int) -> int:
@@ -149,25 +151,26 @@ class Keeper:
                     own[f"{module_name}.{name}"] = value
         return own
 
-    def save(self, path: str) -> list[str]:
-        """Returns what was left out or has changed, in words."""
+    def save(self, path: str, room: int) -> list[str]:
+        """In about `room` bytes at most. Returns what was left out or has changed, in words."""
         own = self._own()
         views = Views(MAX_VARIABLE, {id(value) for value in own.values()})
         try:
             with replacing(path, 0o600) as file, _within_free_memory():
-                failures, shares = self._write(file, own, views)
+                failures, shares = self._write(file, own, views, room)
         except Exception as error:
             return _notices("could not be kept", dict.fromkeys(own, _cause(error)))
         copies = dict.fromkeys(sorted(views.detached() - failures.keys()), "")
         notices = _notices("could not be kept", failures)
         notices += _notices("were kept as copies, and no longer share an array's memory", copies)
-        return notices + ([] if shares else [_APART.format("saved")])
+        return notices + ([] if shares or len(failures) == len(own) else [_APART.format("saved")])
 
     def _write(
-        self, file: IO[bytes], own: dict[str, object], views: Views
+        self, file: IO[bytes], own: dict[str, object], views: Views, room_on_disk: int
     ) -> tuple[dict[str, str], bool]:
         """Return the cause of each failure, and whether the other variables are there together."""
-        writer, offsets, failures = _Writer(file, views), dict[str, int](), dict[str, str]()
+        writer = _Writer(file, views, room_on_disk)
+        offsets, failures = dict[str, int](), dict[str, str]()
         first_names: dict[int, str] = {}
         for name, value in own.items():
             views.variable, first = name, first_names.setdefault(id(value), name)
