@@ -5,6 +5,7 @@ import numpy as np, pandas as pd, conf
 mapped = np.memmap("m.dat", "i8", "w+", shape=4); part = mapped[2:]
 whole = np.zeros((3, 4), order="F"); row, turned = whole[1], {"k": whole.T[::-1]}
 frame = pd.DataFrame({"a": [1.0, 2.0]}); head = frame[:1]; shallow = frame.copy(deep=False)
+column, index, masked = frame.a, frame.index, np.ma.array([1, 2], mask=[0, 1])
 def counter():
     n = 0
     def add():
@@ -13,20 +14,28 @@ def counter():
     def down(k): return down(k - 1) if k else get()
     return add, down
 add, down = counter()
-conf.RATE = 2; rated = conf.make()
+conf.ONE.n = 4; conf.RATE = 2; rated = conf.make()
 __version__ = "1"
+"""
+CONF = """
+RATE = 1
+def make(): return lambda: RATE
+class Thing: pass
+ONE = Thing()
+def one(default=ONE): return default is ONE and default.n
 """
 CHANGES = """
 part[0] = 9; mapped.flush(); row[3] = 7; frame.loc[0, "a"] = 5.0; add(); conf.RATE += 1
 (np.fromfile("m.dat", "i8").tolist(), whole.tolist(), turned["k"].tolist(), head.a.tolist(),
- shallow.a.tolist(), down(3), rated(), __version__, type(part).__name__)
+ shallow.a.tolist(), down(3), rated(), __version__, type(part).__name__,
+ column.tolist(), conf.one(), masked.sum())
 """
 
 
 def test_what_shared_something_still_does(new_box):
     results = []
     for box, sleeps in ((new_box(), 0), (new_box(), 2)):
-        box.files.write("conf.py", "RATE = 1\ndef make(): return lambda: RATE")
+        box.files.write("conf.py", CONF)
         assert not box.run_python(SETUP).error
         for _ in range(sleeps):
             box.sleep(deep=True)

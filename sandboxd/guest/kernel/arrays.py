@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 
 def _address(array: Any) -> int:
@@ -43,6 +43,13 @@ def _map(path: str, mode: str, offset: int, size: int, layout: dict[str, Any]) -
     return numpy.memmap(path, mode=mode, offset=offset, **layout)  # type: ignore[call-overload]
 
 
+class _Use(NamedTuple):
+    variable: str
+    array: Any
+    is_copy: bool
+    is_in_pandas: bool
+
+
 class Views:
     """Reduces arrays for a pickler, and notes which of them had to become copies."""
 
@@ -51,40 +58,44 @@ class Views:
         self._largest, self._variables = largest, variables
         self.variable = ""
         """The name of the one that is being saved."""
-        self._copied: set[str] = set()
-        self._users: dict[int, set[str]] = {}  # The variables that have each array, by its id.
-        self._copied_by_pandas: dict[int, Any] = {}
-        self._alive: list[object] = []  # So that no id is used twice.
+        self._uses: dict[int, list[_Use]] = {}  # By the id of the array that has the memory.
+        self._cut_from_lender: set[str] = set()
 
     def detached(self) -> set[str]:
         """The variables that have a copy where they shared memory with something else."""
-        shared = (self._users.get(id, set()) for id in self._copied_by_pandas)
-        return self._copied.union(*shared) - {""}
+        found = set(self._cut_from_lender)
+        for uses in self._uses.values():
+            if len({id(use.array) for use in uses}) > 1:
+                is_in_a_frame = any(use.is_in_pandas for use in uses)
+                outside = (use for use in uses if not use.is_in_pandas)
+                found |= {use.variable for use in outside if use.is_copy or is_in_a_frame}
+        return found - {""}
 
     def reduce(self, array: Any, is_in_pandas: bool) -> Any:
+        root, lender = _owners(array)
+        recipe = NotImplemented if is_in_pandas else self._recipe(array, root, lender)
+        if self.variable:
+            is_copy = recipe is NotImplemented and array is not root and array.size > 0
+            use = _Use(self.variable, array, is_copy, is_in_pandas)
+            self._uses.setdefault(id(root), []).append(use)
+        return recipe
+
+    def _recipe(self, array: Any, root: Any, lender: object) -> Any:
         import numpy
 
-        root, lender = _owners(array)
-        if is_in_pandas:
-            self._copied_by_pandas[id(root)] = root
-            return NotImplemented
-        self._users.setdefault(id(root), set()).add(self.variable)
-        self._alive.append(root)
-        is_file = _is_map_of_a_file(root, lender)
-        if is_file and array is root:
-            layout = {"dtype": root.dtype, "shape": root.shape}
-            layout["order"] = "C" if root.flags.c_contiguous else "F"
-            mode = "r" if root.mode == "r" else "r+"
-            return _map, (os.fspath(root.filename), mode, root.offset, root.nbytes, layout)
-        if not is_file and (isinstance(lender, mmap.mmap) or id(lender) in self._variables):
-            is_private = getattr(root, "mode", None) == "c" or isinstance(lender, bytes)
-            self._copied |= set() if is_private else {self.variable}
-        if array is root or not array.size:
-            return NotImplemented
+        if is_file := _is_map_of_a_file(root, lender):
+            if array is root:
+                layout = {"dtype": root.dtype, "shape": root.shape}
+                layout["order"] = "C" if root.flags.c_contiguous else "F"
+                mode = "r" if root.mode == "r" else "r+"
+                return _map, (os.fspath(root.filename), mode, root.offset, root.nbytes, layout)
+        elif isinstance(lender, mmap.mmap) or id(lender) in self._variables:
+            is_private = getattr(root, "mode", None) == "c" or isinstance(lender, bytes | None)
+            self._cut_from_lender |= set() if is_private else {self.variable}
         is_plain = type(array) in (numpy.ndarray, numpy.memmap, numpy.matrix, numpy.recarray)
+        has_plain_items = array.size and not (array.dtype.hasobject or array.dtype.kind == "T")
         fits = root.flags.forc and (is_file or root.nbytes <= self._largest)
-        if not (is_plain and fits) or array.dtype.hasobject or array.dtype.kind == "T":
-            self._copied.add(self.variable)
+        if array is root or not (is_plain and has_plain_items and fits):
             return NotImplemented
         layout = {"shape": array.shape, "dtype": array.dtype, "strides": array.strides}
         layout["offset"] = _address(array) - _address(root)

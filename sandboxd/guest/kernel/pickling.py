@@ -21,14 +21,15 @@ from . import arrays
 _CACHED: Any = type(functools.cache(len))
 
 
-class _Call:
-    """Loads as the result of a call."""
+class _Recipe:
+    """Loads as what this result of a `__reduce__` describes."""
 
-    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
-        self._recipe = function, arguments
+    def __init__(self, recipe: tuple[Any, ...]) -> None:
+        self._recipe = recipe
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._recipe
+        function, *rest = self._recipe
+        return functools.partial(function), *rest  # pickle would insist that `__newobj__` makes us.
 
 
 class _Step:
@@ -54,18 +55,34 @@ def _fill_cell(cell: types.CellType, contents: tuple[object]) -> None:
     (cell.cell_contents,) = contents
 
 
-def _apply(
-    _: object, function: Callable[..., object], arguments: list[object], __: object
-) -> object:
-    return function(*arguments)
+def _middle(_: object, value: object, __: object) -> object:
+    return value
+
+
+def _modules_own(module: str, name: str, kind: type) -> object:
+    """The object that importing has made under this name, as the module's functions may have it."""
+    namespace = _namespace(module)
+    found = namespace.get(name)
+    first_name = next((each for each, value in namespace.items() if value is found), None)
+    return found if type(found) is kind and first_name == name else object.__new__(kind)
+
+
+def _is_inside_of_pandas(kind: type) -> bool:
+    is_pandas = str(kind.__module__).partition(".")[0] == "pandas"
+    return is_pandas and kind.__name__.endswith(("BlockManager", "Index"))
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(
-        self, file: object, on_buffer: Callable[[pickle.PickleBuffer], None], views: arrays.Views
+        self,
+        file: object,
+        on_buffer: Callable[[pickle.PickleBuffer], None],
+        views: arrays.Views,
+        in_modules: dict[int, str],
     ) -> None:
+        """`in_modules` has `module.name` for the data in the sandbox's own modules, by its id."""
         super().__init__(file, protocol=5, buffer_callback=on_buffer)
-        self._views, self._depth_in_pandas = views, 0
+        self._views, self._in_modules, self._depth_in_pandas = views, in_modules, 0
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -80,13 +97,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is _Step:
             self._depth_in_pandas += obj.change
             return int, ()
-        if kind.__name__.endswith("BlockManager") and kind.__module__.startswith("pandas."):
+        if _is_inside_of_pandas(kind):
             # Frames share memory until one is written to, and a pickle has no record of that.
-            function, arguments = obj.__reduce__()
-            return _apply, (_Step(1), function, arguments, _Step(-1))
+            return _middle, (_Step(1), _Recipe(obj.__reduce_ex__(5)), _Step(-1))
         if (numpy := sys.modules.get("numpy")) and isinstance(obj, numpy.ndarray):
             return self._views.reduce(obj, is_in_pandas=self._depth_in_pandas > 0)
+        if id(obj) in self._in_modules and hasattr(obj, "__dict__"):
+            return self._reduce_modules_own(obj)
         return super().reducer_override(obj)
+
+    def _reduce_modules_own(self, obj: object) -> Any:
+        """A plain instance has its state put back into the one that the import makes."""
+        kind, methods = type(obj), ("__new__", "__reduce__", "__reduce_ex__")
+        if any(getattr(kind, method) is not getattr(object, method) for method in methods):
+            return NotImplemented
+        module, _, name = self._in_modules[id(obj)].rpartition(".")
+        return _modules_own, (module, name, kind), *obj.__reduce_ex__(5)[2:]
 
     def _reduce_cell(self, cell: types.CellType) -> Any:
         """It is filled after it is made, as it may hold the function that it belongs to."""
@@ -103,6 +129,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         slots = {**slots, "__closure__": None}
         module = function.__globals__.get("__name__", "")
         if function.__globals__ is getattr(sys.modules.get(module), "__dict__", None):
-            namespace, slots["__globals__"] = _Call(_namespace, module), {}
+            namespace, slots["__globals__"] = _Recipe((_namespace, (module,))), {}
         arguments = code, namespace, name, defaults, function.__closure__
         return make, arguments, (attributes, slots), *rest

@@ -79,8 +79,11 @@ def _within_free_memory() -> Iterator[None]:
 class _Writer:
     """Puts pickles into a file, each followed by the arrays' memory that the file does not have."""
 
-    def __init__(self, file: IO[bytes], views: Views, room_on_disk: int) -> None:
+    def __init__(
+        self, file: IO[bytes], own: dict[str, object], views: Views, room_on_disk: int
+    ) -> None:
         self._file, self._views, self._room_on_disk = file, views, room_on_disk
+        self._in_modules = {id(own[name]): name for name in reversed(own) if "." in name}
         self._room = 0
         self._written: dict[tuple[int, int], tuple[Buffer, pickle.PickleBuffer]] = {}
         self.buffers: dict[int, list[Buffer]] = {}
@@ -101,7 +104,7 @@ class _Writer:
         start, self._room = self._file.tell(), room
         buffers: list[pickle.PickleBuffer] = []
         try:
-            Pickler(self, buffers.append, self._views).dump(value)
+            Pickler(self, buffers.append, self._views, self._in_modules).dump(value)
             self.buffers[start] = [self._place(buffer) for buffer in buffers]
         except BaseException:
             self._file.truncate(self._file.seek(start))
@@ -169,7 +172,7 @@ class Keeper:
         self, file: IO[bytes], own: dict[str, object], views: Views, room_on_disk: int
     ) -> tuple[dict[str, str], bool]:
         """Return the cause of each failure, and whether the other variables are there together."""
-        writer = _Writer(file, views, room_on_disk)
+        writer = _Writer(file, own, views, room_on_disk)
         offsets, failures = dict[str, int](), dict[str, str]()
         first_names: dict[int, str] = {}
         for name, value in own.items():
