@@ -267,6 +267,10 @@ class Stray:
 
     id: str
     is_project: bool
+    owner: str | None
+    """Whose sandbox it was, as workspace/thread, in the sandbox's own words."""
+    project: str | None
+    """The id of the project's files that it has."""
     template: str | None
     created_at: datetime
     container: str

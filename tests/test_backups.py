@@ -122,7 +122,9 @@ def test_a_thread_that_fails_is_named_and_the_rest_go_on(start_daemon, tmp_path,
 def test_what_backup_and_restore_refuse_or_find_damaged(start_daemon, tmp_path):
     own, backup = start_daemon(), tmp_path / "backup"
     own.client.sandbox("t").exec("head -c 5000 /dev/urandom >f")
-    assert own.cli("backup", backup).returncode == 0
+    own.stop()
+    shutil.copytree(own.state, tmp_path / "older", ignore=IGNORE_LINKS)
+    assert own.start().cli("backup", backup).returncode == 0
     admin = own.env | {"SANDBOXD_TOKEN": own.client.tokens.create("admin").secret}
     for done, cause in (
         (own.cli("backup", tmp_path), "holds other files"),
@@ -132,11 +134,17 @@ def test_what_backup_and_restore_refuse_or_find_damaged(start_daemon, tmp_path):
         (own.cli("restore", tmp_path, "--state", tmp_path / "new"), "holds no backup"),
     ):
         assert done.returncode == 1 and cause in done.stderr
-    next(backup.glob("packs/*/*")).write_bytes(b"bit rot")
+    pack = next(backup.glob("packs/*/*"))
+    pack.write_bytes(pack.read_bytes()[:-8] + b"bit rot!")
     done = own.cli("restore", backup, "--state", tmp_path / "new")
     assert done.returncode == 1 and "default/t: some of its files are lost" in done.stderr
     assert own.cli("backup", backup).returncode == 0
     assert own.cli("restore", backup, "--state", tmp_path / "mended").returncode == 0
+
+    own.stop()
+    shutil.rmtree(own.state)
+    shutil.copytree(tmp_path / "older", own.state)
+    assert "newer than this daemon's state" in own.start().cli("backup", backup).stderr
 
 
 def test_a_backup_that_is_cut_off_leaves_the_one_before(start_daemon, tmp_path):
@@ -179,6 +187,19 @@ def test_a_copy_of_the_state_after_checkpoint_all_is_whole(tmp_path):
     shutil.rmtree(old.state)
     with Daemon(tmp_path / "new", pool_size=0) as new:  # As on a new host, the engine has nothing.
         check(new)
+
+
+def test_a_project_is_saved_after_a_copy_of_the_state_was_put_back(start_daemon):
+    daemon = start_daemon()
+    for thread in "ab":
+        daemon.client.sandbox(thread).wake(project="p")
+    daemon.stop()
+    shutil.rmtree(daemon.state / "links")
+    saved = list(daemon.start().client.host.save_all())
+    assert [(each.is_project, each.problem) for each in saved] == [
+        *[(False, None)] * 2,
+        (True, None),
+    ]
 
 
 def test_commands_run_after_an_older_state_is_put_back(start_daemon, provider, model, tmp_path):

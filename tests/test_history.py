@@ -1,5 +1,9 @@
 """History costs what changed, and stays within its budget."""
 
+import pytest
+
+from sandboxd import errors
+
 from .harness import until
 from .harness.provider import call, run, with_model
 from .harness.watching import finish
@@ -80,7 +84,7 @@ def test_a_fork_from_a_thinned_checkpoint_says_what_it_got(start_daemon, provide
     assert daemon.client.sandbox(fork.id).files.read("n") == b"2\n"
 
 
-def test_damaged_content_is_named_and_costs_only_its_file(start_daemon):
+def test_damaged_content_is_named_and_costs_only_its_file(start_daemon, tmp_path):
     daemon = start_daemon()
     box = daemon.client.sandbox("t")
     box.files.write("whole", "fine")
@@ -90,6 +94,8 @@ def test_damaged_content_is_named_and_costs_only_its_file(start_daemon):
     number = box.checkpoints.take().id
     [pack] = set(daemon.state.glob("content/packs/*/*")) - earlier
     pack.write_bytes(pack.read_bytes()[:-8] + b"bit rot!")
+    with pytest.raises(errors.Conflict, match="damaged"):
+        box.export(tmp_path / "t.tar")
     result = box.fork("fork", checkpoint=number).exec("cat *")
     assert (
         result.stdout == "fine" and "damaged" in result.notices[0] and "hurt" in result.notices[0]

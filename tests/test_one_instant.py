@@ -145,7 +145,7 @@ def test_a_restore_ends_what_runs_and_says_so(box):
     box.run_python("log.write('two\\n')")
     variables, processes = box.checkpoints.restore(first.id).notices
     assert "log (a file)" in variables and "`sleep 600`" in processes
-    assert "Restoring checkpoint 1 ended this command." in job.wait().notices
+    assert "Starting to restore checkpoint 1 ended this command." in job.wait().notices
     result = box.run_python("number, open('log').read()")
     assert (result.text, result.notices) == ("(42, 'one\\n')", [variables, processes])
 
@@ -183,6 +183,21 @@ def test_a_restore_that_is_cut_off_is_finished(start_daemon):
             call.result()
     result = box.exec("cat t/* | uniq -c")
     assert result.stdout.split() == ["4000", "old"] and "was cut off" in result.notices[0]
+
+
+def test_a_restore_that_is_cut_off_before_it_changes_a_file_says_so(start_daemon):
+    daemon = start_daemon()
+    box = daemon.client.sandbox("t")
+    first = box.checkpoints.take()
+    box.exec("mkfifo gate; touch later")
+    box.run_python("class Stuck:\n    def __reduce__(self): open('gate').read()\nx = Stuck()")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(Client(daemon.url, daemon.token).sandbox("t").checkpoints.restore, first.id)
+        with (home_of(daemon, box) / "gate").open("w"):  # It opens once the variables are saved.
+            daemon.restart()
+            result = box.exec("ls later")
+            box.files.remove("gate")
+    assert result.exit_code == 0 and "was not restored" in result.notices[0]
 
 
 def read_if_there(path):

@@ -68,6 +68,7 @@ def test_what_an_older_database_does_not_know_is_kept_for_the_operator(start_dae
     strays = json.loads(daemon.cli("strays", "ls", "--json").stdout)
     by_template = {stray["template"]: stray["id"] for stray in strays}
     assert len(strays) == 3 and by_template.keys() == {"default", "small", None}
+    assert "default/second" in [stray["owner"] for stray in strays]
     runner = Client(daemon.url, daemon.client.tokens.create("runner").secret)
     with pytest.raises(errors.Forbidden):
         runner.host.remove_stray(by_template["default"])

@@ -3,12 +3,12 @@
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Path, Request
 from pydantic import Field
 
 from .. import access
 from ..backup.saving import save_all
-from ..errors import Conflict, TooLarge
+from ..errors import TooLarge
 from ..records import ID_PATTERN, Page, SandboxInfo, Saved, Stray
 from .document import TAKES_BYTES, gives
 from .route import ADMIN, Document
@@ -19,6 +19,7 @@ STRAY = "/v1/strays/{id}"
 StrayId = Annotated[str, Path(max_length=100)]
 
 _MAX_PACK_LIST = 256 << 20
+_FIRST_ONLY = "makes backups, as a backup holds that token"
 _OTHERS = "The other workspaces were left out. Saving them takes an admin of the default workspace."
 
 
@@ -43,15 +44,17 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
         return EventStream(events())
 
+    @router.get("/v1/backup", status_code=204, openapi_extra=ADMIN)
+    async def check_backup(daemon: str | None = None, records: str = "") -> None:
+        """Whether the caller may make a backup, and replace the one whose manifest has these."""
+        access.require_first(_FIRST_ONLY)
+        if daemon:
+            await services.backup.require_successor(daemon, records)
+
     @router.post("/v1/backup", openapi_extra=TAKES_BYTES | ADMIN, **gives("application/x-tar"))
-    async def send_state(
-        request: Request,
-        daemon: Annotated[str | None, Query(description="The id in the earlier backup.")] = None,
-    ) -> Streamed:
+    async def send_state(request: Request) -> Streamed:
         """For `sandboxd backup`. The body has a line for each pack that the backup has already."""
-        access.require_first("makes backups, as a backup holds that token")
-        if daemon not in (None, services.backup.daemon_id):
-            raise Conflict("That directory holds the backup of another daemon. Use a new one.")
+        access.require_first(_FIRST_ONLY)
         names = bytearray()
         async for piece in request.stream():
             names += piece

@@ -41,8 +41,6 @@ class Manifest(BaseModel):
     """What is in `records`."""
     packs: dict[Digest, int]
     """With their sizes."""
-    damaged: list[Digest] = []
-    """The packs that the daemon could not send whole. Each backup asks for them again."""
 
 
 def digest_of(path: Path) -> str:
@@ -91,17 +89,14 @@ class Backup:
         directory.chmod(0o700)  # It has everyone's files, and the first token.
 
     def whole_packs(self) -> set[str]:
-        """Those of an earlier backup were checked then. One that was cut off may have left more."""
-        checked = dict(self.manifest.packs) if self.manifest else {}
-        for name in self.manifest.damaged if self.manifest else []:
-            del checked[name]
-        paths = self._directory.glob("packs/??/[!.]*")
-        return {
-            p.name for p in paths if p.stat().st_size == checked.get(p.name) or _keep(p, p.name)
-        }
+        """Each is read and checked, so that one which has been damaged is fetched again."""
+        return {p.name for p in self._directory.glob("packs/??/[!.]*") if _keep(p, p.name)}
 
-    def replace(self, stream: Iterator[bytes], had: set[str]) -> Manifest:
-        """Take in what the daemon sends. `had` are the packs that it was told to leave out."""
+    def replace(self, stream: Iterator[bytes], had: set[str]) -> tuple[Manifest, list[str]]:
+        """Take in what the daemon sends. `had` are the packs that it was told to leave out.
+
+        Returns the new manifest, and the packs that the daemon could not send whole.
+        """
         self._remove_records(but=self.manifest.records if self.manifest else None)
         earlier = set(self._directory.glob(_RECORDS))
         unpack(stream, str(self._directory))
@@ -110,8 +105,7 @@ class Backup:
         if not manifest or not all(_keep(records / n, d) for n, d in manifest.files.items()):
             raise Conflict("The daemon's records arrived damaged. The earlier backup stays.")
         new = {name: path_in(self._directory, name) for name in manifest.packs.keys() - had}
-        manifest.damaged = [name for name, path in new.items() if not _keep(path, name)]
-        (records / MANIFEST).write_text(manifest.model_dump_json())
+        damaged = [name for name, path in new.items() if not _keep(path, name)]
         for path in (records / MANIFEST, *self._directory.glob("**/")):
             sync(path)
         (records / MANIFEST).replace(self._directory / MANIFEST)
@@ -122,7 +116,7 @@ class Backup:
         for path in self._directory.glob("packs/??/*"):
             if path.name not in manifest.packs and _PACK_OR_PART.fullmatch(path.name):
                 path.unlink()
-        return manifest
+        return manifest, damaged
 
     def _remove_records(self, but: str | None) -> None:
         for path in self._directory.glob(_RECORDS):

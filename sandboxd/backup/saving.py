@@ -19,21 +19,20 @@ async def save_all(
     sandboxes: Sandboxes, checkpoints: Checkpoints, chosen: list[Sandbox]
 ) -> AsyncGenerator[Saved]:
     """Each sandbox and each project in turn. One that fails does not stop the rest."""
-    saved_projects: set[str] = set()
+    projects: dict[str, Saved] = {}
     # A project is saved through its first sandbox here, so those that are awake come first.
     for sandbox in sorted(chosen, key=lambda s: (s.state is not State.AWAKE, s.key)):
         project, state, last_used_at = sandbox.template.project, sandbox.state, sandbox.last_used_at
-        results = [await _attempt(sandbox, False, _save_sandbox(checkpoints, sandbox))]
-        if project and project not in saved_projects:
+        saved = await _attempt(sandbox, False, _save_sandbox(checkpoints, sandbox))
+        if project and (project not in projects or projects[project].problem):
             work = _save_project(checkpoints, sandbox, sandboxes.sharing_project_with(sandbox))
-            results.append(await _attempt(sandbox, True, work))
-            if not results[-1].problem:  # Or else its next sandbox gets a try.
-                saved_projects.add(project)
+            projects[project] = await _attempt(sandbox, True, work)
         with suppress(SandboxdError):  # It falls asleep by itself later.
-            await _put_back_to_sleep(sandbox, state, last_used_at, not results[0].problem)
+            await _put_back_to_sleep(sandbox, state, last_used_at, not saved.problem)
         if sandbox.state is not State.DELETED:
-            for result in results:
-                yield result
+            yield saved
+    for saved in projects.values():
+        yield saved
 
 
 async def _attempt(

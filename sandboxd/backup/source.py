@@ -13,21 +13,33 @@ from pathlib import Path
 from .. import local, tar
 from ..content.packs import path_in
 from ..content.store import DIRECTORY, INDEX, Content
-from ..errors import DiskFull
+from ..errors import Conflict, DiskFull
 from ..guest.disk import chunks, open_regular
 from ..settings import Settings
-from ..store import DATABASE
+from ..store import DATABASE, Store, tables
 from .directory import FORMAT, MANIFEST, RECORDS_PREFIX, digest_of
 
 
 class Source:
-    def __init__(self, settings: Settings, content: Content, daemon_id: str) -> None:
-        self._settings, self._content, self.daemon_id = settings, content, daemon_id
+    def __init__(self, settings: Settings, store: Store, content: Content, daemon_id: str) -> None:
+        self._settings, self._store, self._content = settings, store, content
+        self.daemon_id = daemon_id
+
+    async def require_successor(self, daemon_id: str, records: str) -> None:
+        """That a backup of this state can replace the one with these names, and lose nothing."""
+        if daemon_id != self.daemon_id:
+            raise Conflict("That directory holds the backup of another daemon. Use a new one.")
+        if not await self._store.read(tables.backups.select().filter_by(records=records)):
+            raise Conflict(
+                "That backup is newer than this daemon's state, and may hold work that the daemon"
+                " lacks. Use a new directory."
+            )
 
     async def stream(self, has_packs: set[str]) -> AsyncGenerator[bytes]:
         """The records in a directory of their own, the packs that the backup lacks, a manifest."""
         now = datetime.now(UTC)
         records = f"{RECORDS_PREFIX}{now:%Y%m%dT%H%M%S.%f}"
+        await self._store.write(tables.backups.insert().values(records=records))
         async with self._content.collector.lock:  # All that the records name must stay.
             with tempfile.TemporaryDirectory(dir=self._content.packs.incoming) as scratch:
                 files = await asyncio.to_thread(self._copy_records, Path(scratch))

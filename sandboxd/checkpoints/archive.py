@@ -81,6 +81,7 @@ async def export(checkpoints: Checkpoints, sandbox: Sandbox) -> AsyncGenerator[b
             digests = list(dict.fromkeys(v.entry.digest for v in versions if v.entry.digest))
             for digest in digests:
                 pin(digest)
+        await checkpoints.content.require_whole(digests)  # Later, a failure could name no cause.
         _check_totals(len(versions), total := 0)  # What could not be imported would be no backup.
         yield tar.member("sandbox.json", _parsable(manifest.model_dump_json().encode()))
         for start in range(0, len(versions), _BATCH):

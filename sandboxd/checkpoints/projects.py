@@ -43,7 +43,6 @@ async def _all_held_still(sandbox: Sandbox, others: list[Sandbox]) -> AsyncItera
             await stack.enter_async_context(other.left_as_it_is())
         for member in (sandbox, *others):
             if member.state is State.AWAKE:
-                await member.connects_within(2)
                 await stack.enter_async_context(held_still(member.link))
         yield
 
@@ -62,6 +61,10 @@ class Projects:
         async def stamps() -> Stamps:
             return [(e.path, e.stamp) for e in await transact(lambda db: _entries(db, project))]
 
+        for other in others:
+            if other.state is State.AWAKE:  # Its guest must answer, to hold its processes still.
+                async with other.use(is_chore=True):
+                    pass
         with self._content.intake(history.HOLDER, history.RESERVE) as intake:
             async with self._saving[project], sandbox.use(is_chore=True) as link:
                 reading = Reading(link, intake, "project", 2 * sandbox.template.disk)

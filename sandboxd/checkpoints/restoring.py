@@ -38,11 +38,12 @@ async def require_restorable(sandbox: Sandbox, content: Content, number: int) ->
         raise ContentLost(f"Checkpoint {number} lacks the content of {lost:,} files.")
     total = sum(max(sizes[file.digest], _BLOCK) for file in files)
     # Twice the limit, because a sandbox can have been over it when the checkpoint was taken.
-    if total > 2 * limit or any(file.size > limit for file in files):
-        raise TooLarge(
-            f"The files of checkpoint {number} ({total >> 20} MiB) do not fit the disk limit of"
-            f" {limit >> 20} MiB. Use a template with a larger one."
-        )
+    advice = f"The disk limit is {limit >> 20} MiB. Use a template with a larger one."
+    if total > 2 * limit:
+        raise TooLarge(f"The files of checkpoint {number} take {total >> 20} MiB. {advice}")
+    if (largest := max((file.size for file in files), default=0)) > limit:
+        size = f"{largest >> 20} MiB, with any holes"
+        raise TooLarge(f"Checkpoint {number} has a file of {size}. {advice}")
     to_write = [file for file in files if sandbox.record.restoring or not file.is_current]
     needed = sum(sizes[file.digest] for file in to_write)
     if needed > await sandbox.link.ask(int, "room"):

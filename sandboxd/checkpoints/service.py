@@ -18,6 +18,8 @@ from .entries import DELETED, ROOTS_TAR, VARIABLES, Entry, may_be_the_images
 from .projects import Projects
 from .reading import Reading, held_still
 
+_NOT_RESTORED = "Checkpoint {} was not restored: that was cut off before it changed any file."
+
 
 class Checkpoints:
     def __init__(self, store: Store, content: Content) -> None:
@@ -86,7 +88,9 @@ class Checkpoints:
             await self._transact(lambda db: history.get(db, sandbox.id, number))
             async with sandbox.alone():
                 await restoring.require_restorable(sandbox, self.content, number)
-                ended = await sandbox.end_processes(f"Restoring checkpoint {number}")
+                # This is what the next result says if we get no further than the checkpoint.
+                await sandbox.update(notices=[_NOT_RESTORED.format(number)])
+                ended = await sandbox.end_processes(f"Starting to restore checkpoint {number}")
                 wanted = history.Wanted(f"before restoring {number}", full=True)
                 before = await self._take(sandbox, wanted)
                 await sandbox.update(restoring_to=number, notices=ended)

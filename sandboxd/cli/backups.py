@@ -1,5 +1,6 @@
 """`sandboxd backup`, `sandboxd restore` and `sandboxd strays`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from ..client import Client
+from ..errors import EngineError
 from .arguments import Json
 from .checkpoints import save_all
 from .printing import cell, print_records, size, tell
@@ -27,20 +29,25 @@ def backup(
     from ..backup.directory import Backup, locked
 
     client = Client()
+    client.host.check_backup(None, None)
     directory.mkdir(parents=True, exist_ok=True)
     with locked(directory):
         target = Backup(directory)
-        had, daemon = target.whole_packs(), target.manifest.daemon if target.manifest else None
-        saved = list(save_all(client))
-        manifest = target.replace(client.host.state(daemon, had), had)
-    for name in manifest.damaged:
+        if earlier := target.manifest:
+            client.host.check_backup(earlier.daemon, earlier.records)
+        had, saved = target.whole_packs(), list(save_all(client))
+        manifest, damaged = target.replace(client.host.state(had), had)
+    with suppress(EngineError):  # That has been named for each thread.
+        if count := len(client.host.strays()):
+            tell(f"{count} strays are not in the backup. See `sandboxd strays ls`.")
+    for name in damaged:
         tell(f"The daemon's pack {name} is missing or damaged, so the backup lacks its content.")
     threads = sum(not (each.is_project or each.problem) for each in saved)
     added = sum(length for name, length in manifest.packs.items() if name not in had)
     print(f"Backed up {threads} sandboxes to {directory}, adding {size(added)} of content.")
     if failed := sum(bool(each.problem) for each in saved):
         tell(f"{failed} failed. Of those, the backup has only what was saved earlier.")
-    raise typer.Exit(int(bool(failed or manifest.damaged)))
+    raise typer.Exit(int(bool(failed or damaged)))
 
 
 @app.command()
@@ -73,9 +80,10 @@ def ls(as_json: Json = False) -> None:
         as_json,
         id=lambda s: s.id,
         kind=lambda s: "project" if s.is_project else "sandbox",
+        owner=lambda s: s.owner,
+        project=lambda s: s.project,
         template=lambda s: s.template,
         made=lambda s: s.created_at,
-        container=lambda s: s.container,
     )
 
 
@@ -85,7 +93,7 @@ def adopt(
     thread: Annotated[str, Argument(help="A thread that has no sandbox.")],
     as_json: Json = False,
 ) -> None:
-    """Give a stray to a thread. It is offline until you choose its policy."""
+    """Give a stray to a thread in your workspace. It is offline until you choose its policy."""
     print_sandboxes([Client().host.adopt(id, thread)], as_json)
 
 

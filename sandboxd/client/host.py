@@ -19,11 +19,14 @@ class AsyncHost:
                 if "data" in event:
                     yield record(Saved, json.loads(event["data"]))
 
-    async def state(self, daemon: str | None, has_packs: Iterable[str]) -> AsyncIterator[bytes]:
+    async def check_backup(self, daemon: str | None, records: str | None) -> None:
+        """For `sandboxd backup`: fails if it must not replace the backup with these names."""
+        await self._session.call("GET", "/v1/backup", query={"daemon": daemon, "records": records})
+
+    async def state(self, has_packs: Iterable[str]) -> AsyncIterator[bytes]:
         """For `sandboxd backup`: a tar stream of the state, without the packs that it has."""
-        query: dict[str, object] = {"daemon": daemon}
         body = "\n".join(has_packs).encode()
-        async with self._session.stream("POST", "/v1/backup", query=query, body=body) as pieces:
+        async with self._session.stream("POST", "/v1/backup", body=body) as pieces:
             async for piece in pieces:
                 yield piece
 

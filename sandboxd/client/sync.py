@@ -84,6 +84,7 @@ class Tokens(Facade[AsyncTokens]):
 
 class Host(Facade[AsyncHost]):
     save_all = iterate(AsyncHost.save_all)
+    check_backup = call(AsyncHost.check_backup)
     state = iterate(AsyncHost.state)
     strays = call(AsyncHost.strays)
     adopt = call(AsyncHost.adopt)

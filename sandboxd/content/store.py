@@ -91,6 +91,16 @@ class Content:
             raise ContentLost(f"The file {error.filename} is missing.") from None
         return await asyncio.to_thread(_unpack, digests, found)
 
+    async def require_whole(self, digests: Sequence[str]) -> None:
+        """Read each piece of these blobs once."""
+        pieces: set[str] = set()
+        for start in range(0, len(digests), _LOOK_UP):
+            found = await self.pieces(batch := digests[start : start + _LOOK_UP])
+            pieces |= {piece.digest for each in found.values() for piece in each}
+            pieces |= set(batch) - found.keys()
+        async for _ in self.stream(list(pieces)):
+            pass
+
     async def damaged(self, digests: Iterable[str]) -> set[str]:
         """Those that cannot be read whole."""
         found = set()

@@ -122,5 +122,5 @@ async def running(
         chores.start("prune the audit log", audit.keep_pruned())
         chores.start("collect unused content", content.collector.keep_running())
         preview_url = settings.preview_url or f"http://*.localhost:{port}/"
-        backup = Source(settings, content, who.id)
+        backup = Source(settings, store, content, who.id)
         yield Services(sandboxes, gate, tokens, checkpoints, backup, previews, preview_url)

@@ -13,6 +13,8 @@ STDIN_PREFIX = "/tmp/.sandboxd-stdin-"
 SCRATCH = ("/tmp", "/var/tmp")
 UNUSED_MARK = "/run/sandboxd/unused"
 """A file that is emptied at the first call that the sandbox serves."""
+OWNER_NOTE = "/run/sandboxd/owner"
+"""A file that says whose sandbox this is: workspace/thread."""
 DELETED_FROM_IMAGE = "//deleted"
 """In a checkpoint, the entry that lists such paths."""
 MAX_DISPLAY = 32 << 20

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from . import PROXY_PORT, SAVED_VARIABLES, families, redirect, sockets
 from .cgroup import Cgroup
@@ -30,7 +31,9 @@ class LifeCalls:
         python: Interpreter,
         monitor: Monitor,
         quota: Quota,
+        owner_note: int,
     ) -> None:
+        self._owner_note, self._owner = owner_note, ""
         self._loop, self._supervisor, self._python = loop, supervisor, python
         self._monitor, self._quota, self._cgroup = monitor, quota, Cgroup()
 
@@ -42,7 +45,11 @@ class LifeCalls:
             self._supervisor.announce(notice)
         return {}
 
-    def usage(self, _: Connection, disk: bool) -> object:
+    def usage(self, _: Connection, disk: bool, owner: str) -> object:
+        if owner != self._owner:
+            with suppress(OSError):  # The disk is full.
+                os.ftruncate(self._owner_note, os.pwrite(self._owner_note, owner.encode(), 0))
+                self._owner = owner
         now, quota = time.monotonic(), self._quota
         if disk and (not quota.measured_at or now - quota.measured_at > _FRESH_SECONDS):
             quota.measure()

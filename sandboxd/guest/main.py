@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import LINK_DIR, SCRATCH, UNUSED_MARK, allocation, privileges, trust
+from . import LINK_DIR, OWNER_NOTE, SCRATCH, UNUSED_MARK, allocation, privileges, trust
 from .checkpoint_calls import CheckpointCalls
 from .command_calls import CommandCalls
 from .file_calls import FileCalls
@@ -69,6 +69,7 @@ def main() -> None:
     privileges.prepare_user()
     _touch_scratch()
     born, mark_as_used = _first_start(), _mark_as_unused()
+    owner_note = os.open(OWNER_NOTE, os.O_WRONLY | os.O_CREAT, 0o600)
     loop, link = Loop(), Link()
     options = dict(argument.split("=") for argument in sys.argv[1:])
     supervisor = Supervisor(loop, os.path.join(_OWN_DIR, "journal"))
@@ -80,7 +81,7 @@ def main() -> None:
     privileges.become_user(allow_root=options["root"] == "True")
     allocation.guard(quota.allows_allocation)
 
-    life = LifeCalls(loop, supervisor, python, monitor, quota)
+    life = LifeCalls(loop, supervisor, python, monitor, quota, owner_note)
     checkpoints = CheckpointCalls(supervisor, stillness, quota, born)
     groups = (network, life, FileCalls(stillness, quota), checkpoints)
     calls = {call.__name__: call for group in groups for call in group.calls()}

@@ -73,6 +73,9 @@ class Runtime(Protocol):
     async def describe(self, id: str) -> Found | None:
         """None if there is neither a container nor working files under this id."""
 
+    async def owner(self, id: str) -> str | None:
+        """Whose sandbox it is, as workspace/thread, if its guest has noted that."""
+
     async def was_never_used(self, id: str) -> bool:
         """True only if the container was made with a new id, and has served no call since."""
 

@@ -1,7 +1,9 @@
 """The Runtime on a Docker engine, and the engine's images. The only importer of `docker`."""
 
 import asyncio
+import io
 import re
+import tarfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -15,7 +17,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import LogConfig, Mount, Ulimit
 
 from ..errors import EngineError
-from ..guest import HOME, LINK_DIR, PROJECT, UNUSED_MARK
+from ..guest import HOME, LINK_DIR, OWNER_NOTE, PROJECT, UNUSED_MARK
 from ..templates import Template
 from . import Found, Status, Wedged
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 DAEMON_LABEL, SANDBOX_LABEL = "sandboxd.daemon", "sandboxd.sandbox"
 _TEMPLATE_LABEL, _NEW_LABEL = "sandboxd.template", "sandboxd.new"
 _THREADS = 16
+_LONGEST_NOTE = 200
 _CPU_PERIOD = 100_000
 _STATUSES = {"running": Status.RUNNING, "paused": Status.FROZEN}
 
@@ -287,12 +290,21 @@ class DockerRuntime:
             return False
         if container["State"]["Status"] == "created":
             return True
-        return bool(await self._find(self._size_of_mark, id))
+        return bool(await self._find(self._read_note, id, path=UNUSED_MARK))
 
-    def _size_of_mark(self, name: str) -> int:
-        stream, status = self._api.get_archive(name, UNUSED_MARK)
-        stream.close()
-        return int(status["size"])
+    async def owner(self, id: str) -> str | None:
+        note = await self._find(self._read_note, id, path=OWNER_NOTE) or b""
+        return note.decode() if re.fullmatch(rb"[\w-]+/[\w.-]+", note) else None
+
+    def _read_note(self, name: str, path: str) -> bytes:
+        """A short file in a container of any state. Root in there may have put anything in it."""
+        stream, status = self._api.get_archive(name, path)
+        with closing(stream):
+            if status["size"] > _LONGEST_NOTE or status["mode"] != 0o600:
+                return b""
+            with tarfile.open(fileobj=io.BytesIO(b"".join(stream))) as archive:
+                file = archive.extractfile(archive.getmembers()[0])
+                return file.read() if file else b""
 
     async def survey(self) -> dict[str, Status]:
         ours = {"label": f"{DAEMON_LABEL}={self._daemon_id}"}

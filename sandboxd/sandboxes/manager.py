@@ -170,10 +170,10 @@ class Sandboxes:
         """Give a stray to a new thread. It is offline, as nothing tells what policy it had."""
         self.require_new(thread)
         if id.startswith(PROJECT_PREFIX):
-            raise Invalid("A project's files come back with any sandbox of that project.")
-        found = self.sweeper.take_stray(id)
-        template = self._template_of(found.template or DEFAULT)
-        template = template.model_copy(update={"project": found.project})
+            raise Invalid("These are a project's files. Adopt a sandbox that has them instead.")
+        stray = self.sweeper.take_stray(id)
+        template = self._template_of(stray.template or DEFAULT)
+        template = template.model_copy(update={"project": stray.project})
         sandbox = self._by_id[id] = Sandbox(self._site, id, template, State.DEEP_ASLEEP)
 
         async def enter(key: Key) -> Sandbox:

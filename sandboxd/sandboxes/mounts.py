@@ -3,10 +3,13 @@
 import compileall
 import hashlib
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
 from .. import guest
+
+_MOUNTED = "mounted"
 
 
 class Mounts:
@@ -49,6 +52,19 @@ class Mounts:
         return [
             self._engines_path / p.relative_to(self._state) for p in (self.guest, self.link(id))
         ]
+
+    def note_start(self, id: str) -> None:
+        """Remember which directory a container is about to mount as that of its socket."""
+        with suppress(OSError):
+            (self.link(id) / _MOUNTED).write_text(str(self.link(id).stat().st_ino))
+
+    def was_replaced(self, id: str) -> bool:
+        """Whether a running container has another directory, as after a copy was put back."""
+        try:
+            mounted = (self.link(id) / _MOUNTED).read_text()
+        except FileNotFoundError:
+            return True
+        return mounted not in ("", str(self.link(id).stat().st_ino))
 
     def link_ids(self) -> set[str]:
         return {path.name for path in self._links.iterdir()}

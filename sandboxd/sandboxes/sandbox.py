@@ -110,6 +110,11 @@ class Sandbox:
         return self.workspace, self.thread
 
     @property
+    def _owner(self) -> str:
+        """Its guest keeps this in the container, in case the record is ever lost."""
+        return "/".join(self.key)
+
+    @property
     def labels(self) -> dict[str, str]:
         """For the log."""
         return {"workspace": self.workspace, "thread_id": self.thread}
@@ -141,7 +146,7 @@ class Sandbox:
         with suppress(SandboxdError, TimeoutError):
             async with asyncio.timeout(_MEASURE_SECONDS):
                 if self.state is State.AWAKE and await self.connects_within(2):
-                    report = await self.link.ask(Report, "usage", disk=disk)
+                    report = await self.link.ask(Report, "usage", disk=disk, owner=self._owner)
                     self.memory, self.cpu = min(report.memory, self.template.memory), report.cpu
                     self.disk = self.disk if report.disk is None else report.disk
                     return report
@@ -229,7 +234,7 @@ class Sandbox:
     async def make(self) -> None:
         async with self._lock:
             await waking.create(self, is_new=True)
-            await self._runtime.start(self.id)
+            await waking.start(self)
             await waking.bring_up(self, started=True)
             self._move(State.AWAKE)
 
@@ -301,6 +306,7 @@ class Sandbox:
         with suppress(SandboxdError, TimeoutError):
             async with asyncio.timeout(_HIBERNATE_SECONDS):
                 await self.connects_within(2)
+                await self.link.ask(Report, "usage", disk=False, owner=self._owner)
                 notices = await self.link.ask(Notices, "hibernate", cause="Deep sleep")
         await self.update(notices=(self.record.notices or []) + notices)
         await self._runtime.stop(self.id)

@@ -13,7 +13,6 @@ from sqlalchemy import Executable
 
 from ..errors import EngineError, NotFound, SandboxdError
 from ..records import Stray
-from ..runtime import Found
 from ..store.tables import removals
 from .sandbox import Site
 
@@ -31,7 +30,7 @@ def doom(id: str) -> Executable:
 class Sweeper:
     def __init__(self, site: Site, in_use: Callable[[str], bool]) -> None:
         self._site, self._runtime, self._in_use = site, site.runtime, in_use
-        self._strays: dict[str, Found] = {}
+        self._strays: dict[str, Stray] = {}
         self._removing: set[str] = set()
 
     async def remove(self, id: str, why: str) -> None:
@@ -64,7 +63,7 @@ class Sweeper:
         for id in doomed:  # A project's files sort last, after the containers that mount them.
             await self.remove(id, "it was deleted")
         unknown = {id for id in ids if id not in doomed and self._is_unknown(id)}
-        self._strays = {id: found for id, found in self._strays.items() if id in unknown}
+        self._strays = {id: stray for id, stray in self._strays.items() if id in unknown}
         for id in unknown - self._strays.keys():
             await self._examine(id)
         for id in self._site.mounts.link_ids() - unknown:
@@ -82,22 +81,20 @@ class Sweeper:
         if is_of_this_state and await self._runtime.was_never_used(id):
             await self.remove_unused(id)
         elif found and await self._runtime.describe(id) and self._is_unknown(id):
-            self._strays[id] = found
-            name = self._runtime.container_name(id)
+            name, is_project = self._runtime.container_name(id), id.startswith(PROJECT_PREFIX)
+            owner = await self._runtime.owner(id) if is_of_this_state else None
+            shape = found.project, found.template
+            self._strays[id] = Stray(id, is_project, owner, *shape, found.created_at, name)
             log.warning("%s has no record, and is kept. See `sandboxd strays`.", name)
 
     def _is_unknown(self, id: str) -> bool:
         return not (self._in_use(id) or id in self._removing)
 
     def strays(self) -> list[Stray]:
-        name_of = self._runtime.container_name
-        return [
-            Stray(id, id.startswith(PROJECT_PREFIX), found.template, found.created_at, name_of(id))
-            for id, found in sorted(self._strays.items(), key=lambda item: item[1].created_at)
-            if not self._in_use(id)
-        ]
+        left = [stray for stray in self._strays.values() if not self._in_use(stray.id)]
+        return sorted(left, key=lambda stray: stray.created_at)
 
-    def take_stray(self, id: str) -> Found:
+    def take_stray(self, id: str) -> Stray:
         """It is no stray until the next sweep, so two callers cannot both have it."""
         if self._in_use(id) or id not in self._strays:
             raise NotFound(f"There is no stray {id!r}. `sandboxd strays ls` lists them.")

@@ -6,9 +6,11 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
+from sqlalchemy import select
+
 from ..errors import SandboxFailed
 from ..runtime import Status, Wedged
-from ..store.tables import projects
+from ..store.tables import checkpoints, projects
 
 if TYPE_CHECKING:
     from .sandbox import Sandbox
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _START_SECONDS = 60
-_REDIAL_SECONDS = 15
+_REDIAL_SECONDS, _REDIAL_SECONDS_IF_REPLACED = 15, 1.5
 
 RESTARTED = (
     "The sandbox was restarted. Its files are intact, but its processes have ended and its Python"
@@ -27,10 +29,7 @@ _REMADE = (
     " intact. Its processes and Python variables are gone, and files outside /home/user are those"
     " of its latest checkpoint."
 )
-_EMPTIED = (
-    "The sandbox's container and working files were removed, or are another daemon's. It starts"
-    " from its latest checkpoint, or empty if it has none."
-)
+_EMPTIED = "The sandbox was made anew, as its files had been removed or its daemon was restored."
 
 
 async def create(sandbox: Sandbox, is_new: bool) -> None:
@@ -57,9 +56,27 @@ async def bring_up(sandbox: Sandbox, started: bool) -> None:
             started = True
         elif await sandbox.connects_within(0.2):
             return
-        elif not started and (sandbox.link.connected.is_set() or waited > _REDIAL_SECONDS):
-            # An earlier release's guest, or one whose socket's directory has been replaced.
+        elif not started and _will_not_serve(sandbox, waited):
             await runtime.stop(sandbox.id)
+
+
+def _will_not_serve(sandbox: Sandbox, waited: float) -> bool:
+    """Its guest is an earlier release's, or cannot reach our socket."""
+    was_replaced = sandbox.site.mounts.was_replaced(sandbox.id)
+    patience = _REDIAL_SECONDS_IF_REPLACED if was_replaced else _REDIAL_SECONDS
+    return sandbox.link.connected.is_set() or waited > patience
+
+
+async def start(sandbox: Sandbox) -> None:
+    sandbox.site.mounts.note_start(sandbox.id)
+    await sandbox.site.runtime.start(sandbox.id)
+
+
+async def _emptied(sandbox: Sandbox) -> str:
+    latest = select(checkpoints.c.created_at).filter_by(sandbox=sandbox.id)
+    if rows := await sandbox.site.store.read(latest.order_by(checkpoints.c.id.desc()).limit(1)):
+        return f"{_EMPTIED} It has those of its latest checkpoint, of {rows[0][0]:%F %T} UTC."
+    return f"{_EMPTIED} It has no checkpoint, and starts empty."
 
 
 async def _restart(sandbox: Sandbox, status: Status) -> None:
@@ -67,7 +84,8 @@ async def _restart(sandbox: Sandbox, status: Status) -> None:
     runtime = sandbox.site.runtime
     if status is Status.MISSING:
         if not await runtime.has_files(sandbox.id):
-            await sandbox.update(notices=[_EMPTIED], restoring=True, restoring_outside=True)
+            notice = await _emptied(sandbox)
+            await sandbox.update(notices=[notice], restoring=True, restoring_outside=True)
         elif sandbox.record.is_restoring:  # Then it has nothing more to lose.
             await sandbox.update(restoring_outside=True)
         else:
@@ -78,7 +96,7 @@ async def _restart(sandbox: Sandbox, status: Status) -> None:
     if sandbox.record.notices:
         log.info("Starting a sandbox again", extra=sandbox.labels)
     try:
-        await runtime.start(sandbox.id)
+        await start(sandbox)
     except Wedged as error:
         if status is Status.MISSING:
             raise

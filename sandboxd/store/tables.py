@@ -58,6 +58,9 @@ def new_identity() -> Executable:
     return daemon.update().values(id=secrets.token_hex(8), place=None)
 
 
+# The backups that this state has been sent to. One that is not here is of a later state.
+backups = Table("backups", metadata, Column("records", String, primary_key=True))
+
 workspaces = Table("workspaces", metadata, Column("name", String, primary_key=True))
 
 sandboxes = Table(

@@ -62,6 +62,7 @@ def upgrade() -> None:
         sa.Column("stamp", sa.BigInteger(), nullable=False),
         *_added_to_entries(),
     )
+    op.create_table("backups", sa.Column("records", sa.String(), primary_key=True))
     op.create_table("removals", sa.Column("id", sa.String(), primary_key=True))
     op.create_table(
         "former_sandboxes",
