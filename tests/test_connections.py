@@ -10,15 +10,16 @@ from PIL import Image
 
 from sandboxd import errors
 
+from .harness import until
 from .harness.origin import serving
-from .harness.provider import MODELS, Step, call
+from .harness.provider import MODELS, Step, call, with_model
 from .harness.watching import finish, texts
 
 TEXT = {"type": "string"}
 
 
 class Server(BaseHTTPRequestHandler):
-    """Lists `tools`. A call returns `result`, or else its tool's name."""
+    """Lists `tools`. A call goes to `on_call`, or returns `result`, or else its tool's name."""
 
     def do_POST(self):
         request, server = (
@@ -26,6 +27,9 @@ class Server(BaseHTTPRequestHandler):
             self.server,
         )
         name = request.get("params", {}).get("name")
+        if name and server.on_call:
+            server.on_call()
+            return
         results = {
             "initialize": {
                 "protocolVersion": "2025-06-18",
@@ -54,6 +58,7 @@ class Server(BaseHTTPRequestHandler):
 def server():
     with serving(Server) as made:
         made.tools, made.result, made.status = {"get": {"type": "object"}}, None, 200
+        made.on_call = None
         yield made
 
 
@@ -166,3 +171,18 @@ def test_refused_credentials_are_named(connect, server, model):
     assert "credentials (HTTP 401)" in result and "was not made" in result
     with pytest.raises(errors.Conflict, match="HTTP 401"):
         connect()
+
+
+def test_a_call_whose_effect_is_unknown_is_not_repeated(start_daemon, provider, model, server):
+    daemon, calls = start_daemon(**with_model(provider)), []
+    team, url = daemon.client.team, f"http://127.0.0.1:{server.port}/"
+    team.save("connections", "s", {"url": url, "internal": True})
+    team.save("agents", "linked", {"connections": ["s"], "tools": {"s": "on"}})
+    server.on_call = lambda: calls.append(daemon.kill())
+    thread = daemon.client.create_thread(agent="linked")
+    model.will(call("s__get"))
+    thread.send("Go.")
+    until(lambda: calls)
+    daemon.start()
+    assert thread.wait().status == "finished" and "not known whether" in texts(thread, "result")[0]
+    assert len(calls) == 1

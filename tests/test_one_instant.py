@@ -23,7 +23,7 @@ for count in [{}] + [20] * 10**6:
 """
 
 
-@pytest.mark.parametrize(("mode", "rows"), [("delete", 1000), ("wal", 40_000)])
+@pytest.mark.parametrize(("mode", "rows"), [("delete", 1000), ("wal", 50_000)])
 def test_a_database_that_is_being_written(box, mode, rows):
     writer = box.start(["python", "-c", SQLITE_WRITER.format(mode, rows)])
     next(iter(writer))

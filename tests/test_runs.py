@@ -173,21 +173,6 @@ def test_a_run_outlives_the_server_and_its_command_runs_once(start_daemon, provi
     assert thread.wait().status == "finished" and texts(thread, "result") == ["begun\nx"]
 
 
-def test_a_call_whose_effect_is_unknown_is_not_repeated(start_daemon, provider, model):
-    daemon = start_daemon(**with_model(provider))
-    thread = daemon.client.create_thread(tools={"edit_file": "ask"})
-    box = daemon.client.sandbox(thread.id)
-    box.files.write("a", "x")
-    model.will(call("edit_file", path="a", old="x", new="xy"))
-    thread.send("Go.")
-    thread.wait()
-    daemon.container(box).pause()  # So that the call hangs.
-    thread.answer(thread.requests()[0])
-    wait_for(thread, "call_started")
-    daemon.restart()
-    assert thread.wait().status == "finished" and "not known whether" in texts(thread, "result")[0]
-
-
 def test_the_most_specific_timeout_wins_and_waiting_does_not_count(start_daemon, provider, model):
     daemon = start_daemon(**with_model(provider))
     thread = daemon.client.create_thread()

@@ -42,7 +42,10 @@ class Budget:
         self._figures[sandbox.id] = _Figure(size, time.monotonic() + 20 * slow_by)
         return size
 
-    def add(self, sandbox: Sandbox, size: int, rows: int) -> None:
+    def add(self, sandbox: Sandbox, size: int, rows: int, is_first: bool) -> None:
+        """Note what a checkpoint has taken in. `is_first` says that the sandbox has no other."""
+        if is_first:
+            self._figures.setdefault(sandbox.id, _Figure(0, good_until=0))
         if figure := self._figures.get(sandbox.id):
             figure.added_since += size + (rows + 1) * _ROW_BYTES
 

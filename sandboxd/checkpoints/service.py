@@ -64,7 +64,7 @@ class Checkpoints:
                 lambda db: history.add(db, sandbox.id, seen, wanted, notices)
             )
         self._tokens[sandbox.id] = reading.token
-        self.budget.add(sandbox, intake.taken, len(reading.seen))
+        self.budget.add(sandbox, intake.taken, len(reading.seen), is_first=made.id == 1)
         if reading.left_garbage:
             self.content.collector.run_soon()
         return made

@@ -94,12 +94,14 @@ def _first_names(steps: list[Step]) -> dict[str, str]:
 async def _frames(content: Content, steps: list[Step]) -> AsyncIterator[bytes]:
     first_names = _first_names(steps)
     digests = [e.digest for e, _ in steps if e.digest and e.path not in first_names]
-    sizes, pieces = await content.sizes(set(digests)), content.stream(digests)
+    stored_sizes = await content.sizes({e.digest for e, _ in steps if e.digest and e.sparse})
+    pieces = content.stream(digests)
     for entry, is_around in steps:
         first = first_names.get(entry.path)
-        has_content = entry.digest and not first
-        piece = await anext(pieces) if has_content else b""  # This fails if the blob is lost.
-        left = sizes[entry.digest] if entry.digest and has_content else 0
+        piece, left = b"", 0
+        if entry.digest and not first:
+            piece = await anext(pieces)  # This fails if the blob is lost.
+            left = stored_sizes[entry.digest] if entry.sparse else entry.size
         more = {"length": left, "same_file_as": first, "is_around": is_around}
         yield json.dumps(entry._asdict() | more).encode()
         while left:

@@ -34,7 +34,7 @@ def _among(db: Connection, query: str, values: Iterable[object]) -> CursorResult
 def sizes(db: Connection, digests: Iterable[str]) -> dict[str, int]:
     """Of those that are stored."""
     rows = _among(db, "SELECT digest, size FROM blobs WHERE digest IN {}", digests)
-    return {row.digest: row.size for row in rows}
+    return dict(rows.tuples().all())
 
 
 def pieces(db: Connection, digests: Iterable[str]) -> dict[str, list[Piece]]:
@@ -46,8 +46,8 @@ def pieces(db: Connection, digests: Iterable[str]) -> dict[str, list[Piece]]:
         WHERE blob.digest IN {} ORDER BY blob.id, parts.number
     """
     found: dict[str, list[Piece]] = {}
-    for digest, *piece in _among(db, query, digests):
-        found.setdefault(digest, []).append(Piece(*piece))
+    for blob, digest, size, length in _among(db, query, digests).all():
+        found.setdefault(blob, []).append(Piece(digest, size, length))
     return found
 
 
@@ -68,7 +68,7 @@ def read(db: Connection, packs: Packs, digests: Iterable[str]) -> dict[str, byte
         WHERE digest IN {}
     """
     places: dict[str, dict[str, tuple[int, int]]] = {}
-    for name, digest, start, length in _among(db, query, digests):
+    for name, digest, start, length in _among(db, query, digests).all():
         places.setdefault(name, {})[digest] = start, length
     found: dict[str, bytes] = {}
     for name, wanted in places.items():

@@ -11,6 +11,7 @@ import json
 import os
 import stat
 from contextlib import suppress
+from io import FileIO
 
 from . import DELETED_FROM_IMAGE, sparse
 from .connection import Connection, from_link, readable
@@ -125,31 +126,44 @@ class Applier:
             _remove_all(path)
             os.link(original, path, follow_symlinks=False)
         else:
-            _write(path, step, content)
-            with suppress(PermissionError):  # It is another's file that all may write.
-                self._set_attributes(path, step)
+            with FileIO(_create(path), "w") as file:
+                _write(file, path, step, content)
+                with suppress(PermissionError):  # It is another's file that all may write.
+                    self._set_attributes(file.fileno(), step)
 
-    def _set_attributes(self, path: str, step: dict[str, Any]) -> None:
+    def _set_attributes(self, path: str | int, step: dict[str, Any]) -> None:
+        is_link = step["kind"] == "symlink"
         if self._sets_owners:
-            os.chown(path, step["uid"], step["gid"], follow_symlinks=False)
-        if step["kind"] != "symlink":
+            os.chown(path, step["uid"], step["gid"], follow_symlinks=not is_link)
+        if not is_link:
             os.chmod(path, step["mode"])
-        os.utime(path, ns=(step["mtime"],) * 2, follow_symlinks=False)
+        os.utime(path, ns=(step["mtime"],) * 2, follow_symlinks=not is_link)
 
 
-def _write(path: str, step: dict[str, Any], content: _Content) -> None:
-    with suppress(PermissionError):  # Its directory is closed to us, but the file may not be.
-        _remove_all(path)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open(os.open(path, flags, 0o600), "wb") as file:
-        if step["sparse"]:
-            file.truncate(step["size"])
-            for offset, data in sparse.decode(content.read, step["size"], path):
-                file.seek(offset)
-                file.write(data)
-        else:
-            while data := content.read(4 * CHUNK):
-                file.write(data)
+def _create(path: str) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        return os.open(path, flags | os.O_EXCL, 0o600)
+    except FileExistsError:
+        with suppress(PermissionError):  # Its directory is closed to us, but the file may not be.
+            _remove_all(path)
+        return os.open(path, flags | os.O_TRUNC, 0o600)
+
+
+def _write(file: FileIO, path: str, step: dict[str, Any], content: _Content) -> None:
+    if step["sparse"]:
+        file.truncate(step["size"])
+        for offset, data in sparse.decode(content.read, step["size"], path):
+            file.seek(offset)
+            _write_all(file, data)
+    else:
+        while data := content.read(4 * CHUNK):
+            _write_all(file, data)
+
+
+def _write_all(file: FileIO, data: bytes) -> None:
+    while data:
+        data = data[file.write(data) :]
 
 
 def _open_directory(path: str) -> None:

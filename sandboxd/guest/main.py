@@ -45,11 +45,11 @@ def _mark_as_unused() -> Callable[[], None]:
     return lambda: os.ftruncate(mark, 0)
 
 
-def _touch_scratch() -> None:
-    """So that the first use of these changes no directory above them in the image's overlay."""
-    for directory in SCRATCH:
+def _touch_what_we_write() -> None:
+    """A first write also changes the overlay's directories above, and must not count as work."""
+    for path in (*SCRATCH, "/etc/resolv.conf"):
         with suppress(OSError):
-            os.utime(directory)
+            os.utime(path)
 
 
 def _write_hosts() -> None:
@@ -67,7 +67,7 @@ def main() -> None:
     trust.install()
     _write_hosts()
     privileges.prepare_user()
-    _touch_scratch()
+    _touch_what_we_write()
     born, mark_as_used = _first_start(), _mark_as_unused()
     owner_note = os.open(OWNER_NOTE, os.O_WRONLY | os.O_CREAT, 0o600)
     loop, link = Loop(), Link()

@@ -18,7 +18,7 @@ from .scanning import UNSURE, Stamps, stamp_of
 
 _LONGEST_PATH = 4000  # With the home directory before it, a path must fit the kernel's 4,096.
 _CLOCK_STEP = 0.02  # A file this new could change again without its ctime changing.
-_FEW_FILES, _FEW_BYTES = 500, 8 << 20
+_FEW_FILES, _FEW_BYTES = 2000, 16 << 20
 _UNFINISHED = re.compile(r"\.sandboxd-[0-9a-f]{12}\.part")
 
 

@@ -19,7 +19,7 @@ Stamps = dict[str, dict[str, int]]
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.ENAMETOOLONG)
 # The engine and the guest make these anew in each container.
 _NOT_KEPT = {
-    *(HOME, "/dev", "/opt/sandboxd", "/proc", "/run", "/sys"),
+    *(HOME, "/dev", "/opt/sandboxd", "/proc", "/run", "/sys", "/tmp/.ipython"),
     *("/etc/hostname", "/etc/hosts", "/etc/resolv.conf", *trust.FILES),
 }
 
