@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONSOLE := agent/console
 
-.PHONY: setup console run test test-long lint bench bench-interfaces bench-load eval compiled
+.PHONY: setup console run test test-long lint bench bench-interfaces bench-keeping bench-load eval compiled
 
 setup: .venv/installed
 	@$(BIN)/sandboxd setup
@@ -32,7 +32,7 @@ lint: .venv/installed $(CONSOLE)/node_modules
 bench: compiled .venv-peers/installed
 	$(BIN)/python -m benchmarks $(ROWS)
 
-bench-interfaces bench-load: bench-%: compiled
+bench-interfaces bench-keeping bench-load: bench-%: compiled
 	$(BIN)/python -m benchmarks.$*
 
 eval: setup .eval/venv/installed
