@@ -10,7 +10,7 @@ from sandboxd.content import format_1
 from sandboxd.content.store import Content
 from sandboxd.store import Store
 
-from .store.tables import outputs, past_sources, sources
+from .store.tables import content_epochs, outputs, past_sources, sources
 
 HOLDER = "agent"
 
@@ -22,9 +22,12 @@ async def join(content: Content, store: Store, state: Path) -> None:
         columns = (table.c.digest for table in (sources, past_sources, outputs))
         return {d for c in columns for d in db.scalars(select(c).where(c.in_(digests)).distinct())}
 
+    async def needs(digests: list[str]) -> set[str]:
+        return await store.transact(lambda db: needed(db, digests))
+
     for name in ("sources", "outputs"):
         await format_1.move_files(content, HOLDER, state / name)
-    content.collector.add_holder(HOLDER, lambda ds: store.transact(lambda db: needed(db, ds)))
+    await content.collector.add_holder(HOLDER, needs, store, content_epochs)
 
 
 def attachment(name: str) -> dict[str, str]:

@@ -85,6 +85,29 @@ def test_what_an_older_database_does_not_know_is_kept_for_the_operator(start_dae
     assert "as it was never used" in log and "has no record, and is kept" in log
 
 
+def test_an_older_database_alone_costs_the_newer_one_no_checkpoint(start_daemon, tmp_path):
+    daemon = start_daemon()
+    database, box = daemon.state / "sandboxd.db", daemon.client.sandbox("t")
+
+    def swap_in(name, keep_as):
+        daemon.stop()
+        shutil.copyfile(database, tmp_path / keep_as)
+        shutil.copyfile(tmp_path / name, database)
+        daemon.start()
+
+    box.checkpoints.take()
+    swap_in("older", keep_as="older")
+    box.exec("head -c 2M /dev/urandom >f")
+    newer = box.checkpoints.take()
+    swap_in("older", keep_as="newer")
+    (passing := daemon.client.sandbox("passing")).exec("head -c 9M /dev/urandom >f")
+    passing.checkpoints.take()
+    passing.delete()
+    until(lambda: daemon.stored_bytes() >> 20 < 9)  # So the collector has run.
+    swap_in("newer", keep_as="older")
+    assert box.fork("fork", checkpoint=newer.id).files.read("f") == box.files.read("f")
+
+
 def test_of_two_deletes_at_once_one_keeps_the_project(start_daemon):
     daemon = start_daemon()
     boxes = [daemon.client.sandbox(thread) for thread in "ab"]

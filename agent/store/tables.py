@@ -142,6 +142,9 @@ past_sources = Table(
 # The daemon's id when the agent last started. It is another after a restore from a backup.
 daemon = Table("daemon", metadata, Column("id", String, primary_key=True))
 
+# See `holders` in sandboxd/content/tables.py.
+content_epochs = Table("content_epochs", metadata, Column("epoch", String, primary_key=True))
+
 # Sandboxes that no thread owns, or will, if the server dies before it has dealt with them.
 orphans = Table(
     "orphans", metadata, Column("id", String, primary_key=True), _required("workspace", String)

@@ -1,12 +1,16 @@
 """Removes the content that nothing needs any more."""
 
 import asyncio
+import logging
+import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table
 
+from ..errors import DiskFull
 from ..store import Store
 from ..tasks import repeat
 from . import index, tables
@@ -15,6 +19,8 @@ from .pins import Pins
 
 Needs = Callable[[list[str]], Awaitable[set[str]]]
 """Answers which of these digests a holder's records name."""
+
+log = logging.getLogger(__name__)
 
 _PAGE = 2000
 
@@ -27,10 +33,41 @@ class Collector:
         self.lock = asyncio.Lock()
         """While someone else holds it, no blob or pack goes away."""
 
-    def add_holder(self, name: str, needs: Needs) -> None:
-        """The blobs of a holder that has not been added are left alone."""
+    async def add_holder(self, name: str, needs: Needs, records: Store, epochs: Table) -> None:
+        """The blobs of a holder that has not been added are left alone.
+
+        `records` is the holder's database, and `epochs` its table for this method's use.
+        """
+        rows = await self._store.read(tables.holders.select().filter_by(name=name))
+        last, new = rows[0].epoch if rows else None, secrets.token_hex(8)
+        if last and not await records.read(epochs.select().filter_by(epoch=last)):
+            await self._set_aside_unknown(name, needs)
+        with suppress(DiskFull):  # The last epoch then goes on.
+            forget = epochs.delete().where(epochs.c.epoch != last)
+            await records.write(forget, epochs.insert().values(epoch=new))
+            note = tables.holders.insert().prefix_with("OR REPLACE").values(name=name, epoch=new)
+            await self._store.write(note)
         self._holders[name] = needs
         self.run_soon()  # The last daemon may have left garbage.
+
+    async def _set_aside_unknown(self, holder: str, needs: Needs) -> None:
+        """What an older database does not name stays, as the newer one may be put back."""
+        aside = f"{holder}, set aside"
+        log.warning("The records of %s are older than their content, which is kept.", holder)
+        for old, new, if_needed in ((aside, holder, True), (holder, aside, False)):
+            async for page in self._claimed(old):
+                needed = await needs(list(page))
+                ids = [id for digest, id in page.items() if (digest in needed) == if_needed]
+                await self._store.transact(partial(index.hand_over, holder=old, to=new, ids=ids))
+
+    async def _claimed(self, holder: str) -> AsyncIterator[dict[str, int]]:
+        """Page by page, the digests of its blobs with their ids."""
+        after = 0
+        while page := await self._store.transact(
+            partial(index.claimed, holder=holder, after=after, limit=_PAGE)
+        ):
+            after = max(page.values())
+            yield page
 
     def run_soon(self) -> None:
         self._due.set()
@@ -45,6 +82,7 @@ class Collector:
         try:
             async with self.lock:
                 began = time.monotonic()
+                await self._settle_left_packs()
                 for holder, needs in list(self._holders.items()):
                     await self._release_claims(holder, needs)
                 await self._delete_unused()
@@ -55,12 +93,16 @@ class Collector:
             raise
         await asyncio.sleep(min(10 * (time.monotonic() - began), 600))
 
+    async def _settle_left_packs(self) -> None:
+        while self._packs.left_pending:
+            name = self._packs.left_pending.pop()
+            if await self._store.read(tables.packs.select().filter_by(name=name)):
+                self._packs.settle(name)
+            else:
+                self._packs.remove(name)
+
     async def _release_claims(self, holder: str, needs: Needs) -> None:
-        after = 0
-        while page := await self._store.transact(
-            partial(index.claimed, holder=holder, after=after, limit=_PAGE)
-        ):
-            after = max(page.values())
+        async for page in self._claimed(holder):
             with self._pins.watching() as was_pinned:
                 needed = await needs(list(page))
                 spare = {digest: id for digest, id in page.items() if digest not in needed}
@@ -92,11 +134,10 @@ class Collector:
             pieces = await asyncio.to_thread(self._packs.read, name, places.values())
             pack = await asyncio.to_thread(self._packs.write, pieces)
             try:
-                await self._store.transact(
-                    lambda db: index.move_pieces(db, self._packs, pack, places)
-                )
+                await self._store.transact(lambda db: index.move_pieces(db, pack, places))
             except Exception:
-                self._packs.abandon(pack)
+                self._packs.remove(pack.name)
                 raise
-        await asyncio.to_thread(self._packs.path(name).unlink, missing_ok=True)
+            self._packs.settle(pack.name)
+        await asyncio.to_thread(self._packs.remove, name)
         await self._store.write(tables.packs.delete().filter_by(id=id))

@@ -76,15 +76,13 @@ def read(db: Connection, packs: Packs, digests: Iterable[str]) -> dict[str, byte
     return found
 
 
-def _add_pack(db: Connection, packs: Packs, pack: Pack) -> int:
+def _add_pack(db: Connection, pack: Pack) -> int:
     insert = "INSERT INTO packs (name, size, has_garbage) VALUES (?, ?, false)"
-    id = db.exec_driver_sql(insert, (pack.name, pack.size)).lastrowid
-    packs.keep(pack)
-    return id
+    return db.exec_driver_sql(insert, (pack.name, pack.size)).lastrowid
 
 
-def add_pieces(db: Connection, packs: Packs, pack: Pack, sizes: dict[str, int]) -> None:
-    id = _add_pack(db, packs, pack)
+def add_pieces(db: Connection, pack: Pack, sizes: dict[str, int]) -> None:
+    id = _add_pack(db, pack)
     rows = [(*piece, id, *place) for piece, place in zip(sizes.items(), pack.places, strict=True)]
     insert = "INSERT OR IGNORE INTO blobs (digest, size, pack, start, length) VALUES (?,?,?,?,?)"
     if db.exec_driver_sql(insert, rows).rowcount < len(rows):  # Another intake was quicker.
@@ -117,6 +115,11 @@ def claimed(db: Connection, holder: str, after: int, limit: int) -> dict[str, in
 def release(db: Connection, holder: str, ids: Collection[int]) -> None:
     delete = f"DELETE FROM claims WHERE holder = ? AND blob IN {_GIVEN}"
     db.exec_driver_sql(delete, (holder, json.dumps(list(ids))))
+
+
+def hand_over(db: Connection, holder: str, to: str, ids: Collection[int]) -> None:
+    update = f"UPDATE OR REPLACE claims SET holder = ? WHERE holder = ? AND blob IN {_GIVEN}"
+    db.exec_driver_sql(update, (to, holder, json.dumps(list(ids))))
 
 
 def unused(db: Connection, before: int, limit: int) -> tuple[dict[str, int], int]:
@@ -161,7 +164,7 @@ def places_in(db: Connection, pack: int) -> dict[int, tuple[int, int]]:
     return {row.id: (row.start, row.length) for row in rows}
 
 
-def move_pieces(db: Connection, packs: Packs, pack: Pack, ids: Iterable[int]) -> None:
-    new = _add_pack(db, packs, pack)
+def move_pieces(db: Connection, pack: Pack, ids: Iterable[int]) -> None:
+    new = _add_pack(db, pack)
     rows = [(new, start, id) for id, (start, _) in zip(ids, pack.places, strict=True)]
     db.exec_driver_sql("UPDATE blobs SET pack = ?, start = ? WHERE id = ?", rows)

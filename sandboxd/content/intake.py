@@ -110,7 +110,7 @@ class Intake:
         def record(db: Connection) -> None:
             if pack:
                 sizes = {digest: len(piece) for digest, piece in new.items()}
-                index.add_pieces(db, self._packs, pack, sizes)
+                index.add_pieces(db, pack, sizes)
             for blob in large:
                 index.add_large(db, blob)
             index.claim(db, self._holder, ended)
@@ -119,8 +119,10 @@ class Intake:
             await self._store.transact(record)
         except Exception:
             if pack:
-                self._packs.abandon(pack)
+                self._packs.remove(pack.name)
             raise
+        if pack:
+            self._packs.settle(pack.name)
 
     def _write_pack(self, pieces: Iterable[bytes]) -> Pack:
         if shutil.disk_usage(self._packs.incoming).free < self._reserve:

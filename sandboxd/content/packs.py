@@ -38,39 +38,41 @@ class Packs:
         self.incoming = directory / "incoming"
         """For files that are of no use after a restart."""
         shutil.rmtree(self.incoming, ignore_errors=True)
-        self.incoming.mkdir(parents=True)
-        (directory / "packs").mkdir(exist_ok=True)
+        self._pending = directory / "pending"  # A pack has a name here until the index has it.
+        for path in (self.incoming, self._pending, directory / "packs"):
+            path.mkdir(parents=True, exist_ok=True)
+        self.left_pending = os.listdir(self._pending)
+        """The packs that the last daemon may not have got into the index."""
 
     def path(self, name: str) -> Path:
         return path_in(self._directory, name)
 
     def write(self, pieces: Iterable[bytes]) -> Pack:
-        """The pack waits in `incoming` until it is given to `keep`."""
+        """Call `settle` once the index has the pack, or else `remove`."""
         content, places = bytearray(os.urandom(_SALT)), []
         for piece in pieces:
             places.append((len(content), len(piece)))
             content += piece
         pack = Pack(hashlib.sha256(content).hexdigest(), len(content), places)
         try:
-            (self.incoming / pack.name).write_bytes(content)
-            sync(self.incoming / pack.name)
+            (pending := self._pending / pack.name).write_bytes(content)
+            sync(pending)
+            if not (path := self.path(pack.name)).parent.exists():
+                path.parent.mkdir(exist_ok=True)
+                sync(path.parent.parent)
+            os.link(pending, path)
+            sync(path.parent)
         except OSError:
-            self.abandon(pack)
+            self.remove(pack.name)
             raise
         return pack
 
-    def keep(self, pack: Pack) -> None:
-        path = self.path(pack.name)
-        if not path.parent.exists():
-            path.parent.mkdir()
-            sync(path.parent.parent)
-        (self.incoming / pack.name).rename(path)
-        sync(path.parent)
+    def settle(self, name: str) -> None:
+        (self._pending / name).unlink(missing_ok=True)
 
-    def abandon(self, pack: Pack) -> None:
-        """For a pack that did not get into the index."""
-        for path in (self.incoming / pack.name, self.path(pack.name)):
-            path.unlink(missing_ok=True)
+    def remove(self, name: str) -> None:
+        self.path(name).unlink(missing_ok=True)
+        self.settle(name)
 
     def read(self, name: str, places: Iterable[tuple[int, int]]) -> list[bytes]:
         with self.path(name).open("rb", buffering=0) as file:

@@ -43,3 +43,12 @@ claims = Table(
     Column("holder", String, primary_key=True),
     sqlite_with_rowid=False,
 )
+
+# An epoch is a random name for one start of the daemon. The holder's own database has it too,
+# unless that has been lost or replaced by an older one.
+holders = Table(
+    "holders",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("epoch", String, nullable=False),
+)

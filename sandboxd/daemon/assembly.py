@@ -31,7 +31,7 @@ from ..sandboxes.ports import PreviewLinks
 from ..sandboxes.residency import Residency
 from ..sandboxes.sandbox import Sandbox, Site
 from ..settings import Settings
-from ..store import DATABASE, Store
+from ..store import DATABASE, Store, tables
 from ..tasks import Tasks
 from ..templates import Template
 from . import identity, state
@@ -92,7 +92,7 @@ async def running(
             lambda id: sandboxes.by_id(id),
         )
         checkpoints = Checkpoints(store, content)
-        content.collector.add_holder(HOLDER, checkpoints.needs)
+        await content.collector.add_holder(HOLDER, checkpoints.needs, store, tables.content_epochs)
 
         def forget(sandbox: Sandbox) -> None:
             gate.forget(sandbox)

@@ -61,6 +61,9 @@ def new_identity() -> Executable:
 # The backups that this state has been sent to. One that is not here is of a later state.
 backups = Table("backups", metadata, Column("records", String, primary_key=True))
 
+# See `holders` in content/tables.py.
+content_epochs = Table("content_epochs", metadata, Column("epoch", String, primary_key=True))
+
 workspaces = Table("workspaces", metadata, Column("name", String, primary_key=True))
 
 sandboxes = Table(

@@ -26,3 +26,4 @@ def upgrade() -> None:
     )
     op.create_index("ix_outputs_digest", "outputs", ["digest"])
     op.create_table("daemon", sa.Column("id", sa.String(), primary_key=True))
+    op.create_table("content_epochs", sa.Column("epoch", sa.String(), primary_key=True))

@@ -36,6 +36,11 @@ def upgrade() -> None:
         sa.Column("piece", sa.Integer(), sa.ForeignKey("blobs.id"), nullable=False),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "holders",
+        sa.Column("name", sa.String(), primary_key=True),
+        sa.Column("epoch", sa.String(), nullable=False),
+    )
     op.create_index("ix_parts_piece", "parts", ["piece"])
     op.create_table(
         "claims",

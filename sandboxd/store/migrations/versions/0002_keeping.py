@@ -63,6 +63,7 @@ def upgrade() -> None:
         *_added_to_entries(),
     )
     op.create_table("backups", sa.Column("records", sa.String(), primary_key=True))
+    op.create_table("content_epochs", sa.Column("epoch", sa.String(), primary_key=True))
     op.create_table("removals", sa.Column("id", sa.String(), primary_key=True))
     op.create_table(
         "former_sandboxes",
