@@ -25,6 +25,10 @@ log = logging.getLogger(__name__)
 _PAGE = 2000
 
 
+async def _rest_after(began: float) -> None:
+    await asyncio.sleep(min(10 * (time.monotonic() - began), 600))
+
+
 class Collector:
     def __init__(self, store: Store, packs: Packs, pins: Pins) -> None:
         self._store, self._packs, self._pins = store, packs, pins
@@ -79,19 +83,22 @@ class Collector:
         """It works for a tenth of the time at most."""
         await self._due.wait()
         self._due.clear()
+        began = time.monotonic()
         try:
             async with self.lock:
-                began = time.monotonic()
+                began = time.monotonic()  # Waiting for a backup was no work.
                 await self._settle_left_packs()
                 for holder, needs in list(self._holders.items()):
                     await self._release_claims(holder, needs)
                 await self._delete_unused()
                 for id, name in (await self._store.transact(index.packs_with_garbage)).items():
-                    await self._replace_pack(id, name)
+                    with suppress(FileNotFoundError):  # A backup names a pack that is lost.
+                        await self._replace_pack(id, name)
         except Exception:
             self.run_soon()
+            await _rest_after(began)
             raise
-        await asyncio.sleep(min(10 * (time.monotonic() - began), 600))
+        await _rest_after(began)
 
     async def _settle_left_packs(self) -> None:
         while self._packs.left_pending:
