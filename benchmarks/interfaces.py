@@ -105,7 +105,7 @@ class Jobs:
         self._drop()
 
     def fork(self, way):
-        """Fork with those files"""
+        """Fork with those files, and 10,000 more in `/tmp`"""
         with self.timing():
             way.fork("new")
         assert self.daemon.client.sandbox("new").files.exists("files/99/9999")
