@@ -26,7 +26,7 @@ lint: .venv/installed $(CONSOLE)/node_modules
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/python -m agent.openapi >$(CONSOLE)/openapi.json
+	$(BIN)/python -m sandboxd_agent.openapi >$(CONSOLE)/openapi.json
 	npm --prefix $(CONSOLE) run --silent check
 
 bench: compiled .venv-peers/installed
@@ -40,7 +40,7 @@ eval: setup .eval/venv/installed
 
 # As in an installed copy, also where Python is told to write no bytecode.
 compiled: setup
-	@$(BIN)/python -m compileall -q -x console agent sandboxd
+	@$(BIN)/python -m compileall -q agent/sandboxd_agent sandboxd
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' || { \

@@ -1,13 +1,19 @@
-"""Builds the console into the wheel, where Node.js is at hand."""
+"""Puts into the wheel the data that lies outside the packages. See sandboxd/config/shipped.py."""
 
+import os
 import shutil
 import subprocess
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class Console(BuildHookInterface):
+class ShippedData(BuildHookInterface):
     def initialize(self, version, build_data):
-        if version != "editable" and shutil.which("npm"):
+        if version == "editable":
+            return
+        if shutil.which("npm"):  # Without Node.js, all but the console still works.
             for step in (["ci", "--no-audit", "--no-fund"], ["run", "build"]):
                 subprocess.run(["npm", *step], cwd=f"{self.root}/agent/console", check=True)
+        for path in ("policies", "images", "agent/console/dist"):
+            if os.path.isdir(f"{self.root}/{path}"):
+                build_data["force_include"][path] = f"sandboxd/shipped/{path}"

@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from agent import cli, models
 from sandboxd import AsyncSandbox
+from sandboxd_agent import cli, models
 
 STEPS = 1020
 

@@ -1,29 +1,29 @@
-"""sandboxd: the self-hosted place where AI agents run code."""
+"""sandboxd: the self-hosted place where AI agents run code.
 
-from .client import (
-    AsyncClient,
-    AsyncCommand,
-    AsyncSandbox,
-    AsyncThread,
-    Client,
-    Command,
-    Sandbox,
-    Thread,
-)
-from .errors import SandboxdError
-from .records import (
-    Blocked,
-    Checkpoint,
-    Chunk,
-    CommandInfo,
-    FileInfo,
-    Grant,
-    PythonResult,
-    Question,
-    Result,
-    SandboxInfo,
-    State,
-)
+These are the names that users import. Nothing inside the project imports them from here.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sandboxd_agent.client import AsyncClient, AsyncThread, Client, Thread
+
+    from .client import AsyncCommand, AsyncSandbox, Command, Sandbox
+    from .errors import SandboxdError
+    from .protocol.records import (
+        Blocked,
+        Checkpoint,
+        Chunk,
+        CommandInfo,
+        FileInfo,
+        Grant,
+        PythonResult,
+        Question,
+        Result,
+        SandboxInfo,
+        State,
+    )
 
 __all__ = [
     "AsyncClient",
@@ -47,3 +47,17 @@ __all__ = [
     "State",
     "Thread",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Import a public name at its first use, as the agent's client itself imports this package."""
+    if name in __all__:
+        for home in (
+            "sandboxd_agent.client",
+            "sandboxd.client",
+            "sandboxd.errors",
+            "sandboxd.protocol.records",
+        ):
+            if hasattr(module := import_module(home), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'sandboxd' has no attribute {name!r}")

@@ -7,11 +7,10 @@ import trustme
 from hypothesis import settings
 
 from sandboxd import errors
-
-from .harness.daemon import Daemon
-from .harness.origin import Echo, Web, serving
-from .harness.provider import Provider, Script, call, with_model
-from .harness.watching import finish, texts
+from tests.harness.daemon import Daemon
+from tests.harness.origin import Echo, Web, serving
+from tests.harness.provider import Provider, Script, call, with_model
+from tests.harness.watching import finish, texts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -12,10 +12,12 @@ if __name__ == "__main__":
 with atheris.instrument_imports(include=["sandboxd"]) if __name__ == "__main__" else nullcontext():
     import h11
 
-    from sandboxd.egress import names, openings, plain_http, policy_file, questions
-    from sandboxd.egress.refusal import Refusal
+    from sandboxd.egress.approvals import questions
+    from sandboxd.egress.proxy import openings, plain_http
+    from sandboxd.egress.proxy.refusal import Refusal
+    from sandboxd.egress.rules import names, policy_file
     from sandboxd.errors import Invalid
-    from sandboxd.guest import dns
+    from sandboxd.guest.network import dns
 
 
 def hello(name):

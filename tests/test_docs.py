@@ -8,9 +8,9 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from .harness.provider import with_model
+from tests.harness import ROOT
+from tests.harness.provider import with_model
 
-ROOT = Path(__file__).parent.parent
 POLICY = '[hosts]\n"example.com" = "127.0.0.1"'
 
 

@@ -4,39 +4,38 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from . import (
+from . import openapi, problems
+from .guard import Guard
+from .previews import Previews
+from .route import Route
+from .services import Services
+from .v1 import (
     backups,
     checkpoints,
     commands,
-    document,
     files,
     metrics,
     network,
     policies,
     ports,
-    problems,
     sandboxes,
     terminals,
     tokens,
 )
-from .guard import Guard
-from .previews import Previews
-from .route import Route
-from .services import Services
 
 
 def create_app(services: Services, public_url: str | None = None) -> FastAPI:
     app = FastAPI(
         title="sandboxd",
         version=version("sandboxd"),
-        description=document.DESCRIPTION,
+        description=openapi.DESCRIPTION,
         docs_url=None,  # These pages load scripts from other hosts.
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     problems.install(app)
-    document.complete(app)
+    openapi.complete(app)
     app.add_middleware(Guard, tokens=services.tokens, public_url=public_url)
     app.add_middleware(Previews, services=services)
     app.router.route_class = Route

@@ -4,9 +4,10 @@ import re
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..access import Tokens, caller, require
-from ..errors import Forbidden, Invalid, SandboxdError, Unauthorized
-from ..records import Role, Token
+from sandboxd.access.tokens import Tokens, caller, require
+from sandboxd.errors import Forbidden, Invalid, SandboxdError, Unauthorized
+from sandboxd.protocol.records import Role, Token
+
 from .problems import respond
 
 _LOOPBACK = re.compile(rb"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)

@@ -8,8 +8,8 @@ from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..client import AsyncClient, AsyncSandbox
-from ..tasks import Tasks
+from sandboxd.client import AsyncClient, AsyncSandbox
+from sandboxd.tasks import Tasks
 
 
 class Mcp:

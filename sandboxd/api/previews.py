@@ -13,12 +13,13 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 from websockets.frames import CloseCode
 
-from ..egress.plain_http import Peer
-from ..errors import NotFound, SandboxdError, SandboxFailed
-from ..sandboxes import ports
-from ..sandboxes.channel import Channel
-from ..sandboxes.sandbox import Sandbox
-from ..tasks import first_of
+from sandboxd.egress.proxy.plain_http import Peer
+from sandboxd.errors import NotFound, SandboxdError, SandboxFailed
+from sandboxd.sandboxes.calls import ports
+from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
+from sandboxd.sandboxes.link.channel import Channel
+from sandboxd.tasks import first_of
+
 from .services import Services
 
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"upgrade", b"expect"}

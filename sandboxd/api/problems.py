@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ..errors import BY_CODE, DiskFull, Invalid, SandboxdError, out_of_room, to_problem
+from sandboxd.errors import BY_CODE, DiskFull, Invalid, SandboxdError, out_of_room, to_problem
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 _BY_STATUS = {kind.status: kind for kind in reversed(BY_CODE.values())}

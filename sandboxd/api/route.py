@@ -8,8 +8,9 @@ from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
 
-from .. import access
-from ..records import Role
+from sandboxd.access import tokens as access
+from sandboxd.protocol.records import Role
+
 from .shortcut import Shortcut
 
 MAX_JSON_BODY = 8 << 20

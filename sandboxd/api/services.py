@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import Path, Query
 from pydantic import AfterValidator
 
-from ..access import Tokens
-from ..backup.source import Source
-from ..checkpoints.service import Checkpoints
-from ..egress.gate import Gate
-from ..records import ID_PATTERN, check_id
-from ..sandboxes.manager import Sandboxes
-from ..sandboxes.ports import PreviewLinks
+from sandboxd.access.tokens import Tokens
+from sandboxd.backup.source import Source
+from sandboxd.egress.proxy.gate import Gate
+from sandboxd.protocol.records import ID_PATTERN, check_id
+from sandboxd.sandboxes.calls.ports import PreviewLinks
+from sandboxd.sandboxes.checkpoints.keeper import Checkpoints
+from sandboxd.sandboxes.lifecycle.manager import Sandboxes
 
 SANDBOX = "/v1/sandboxes/{thread}"
 MAX_OFFSET = 1 << 62

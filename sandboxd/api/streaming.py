@@ -12,7 +12,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from ..errors import SandboxdError, to_problem
+from sandboxd.errors import SandboxdError, to_problem
+
 from .problems import invalid
 
 log = logging.getLogger(__name__)

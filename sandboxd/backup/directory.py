@@ -19,9 +19,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ..content.packs import path_in, sync
-from ..errors import Conflict, Invalid
-from ..guest.archive import unpack
+from sandboxd.errors import Conflict, Invalid
+from sandboxd.storage.content.packs import path_in, sync
+from sandboxd.transfer.archive import unpack
 
 FORMAT = 1
 MANIFEST, RECORDS_PREFIX = "backup.json", "records-"

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from ..content import index
-from ..content.packs import path_in, sync
-from ..content.store import DIRECTORY, INDEX
-from ..errors import Conflict, Invalid, NotFound
-from ..store import DATABASE, Store, tables
+from sandboxd.errors import Conflict, Invalid, NotFound
+from sandboxd.storage import tables
+from sandboxd.storage.content import index
+from sandboxd.storage.content.packs import path_in, sync
+from sandboxd.storage.content.store import DIRECTORY, INDEX
+from sandboxd.storage.database import DATABASE, Database
+
 from .directory import MANIFEST, Manifest, is_whole, locked, read_manifest
 
 
@@ -72,12 +74,12 @@ def _copy(backup: Path, manifest: Manifest, state: Path) -> list[str]:
 
 
 async def _finish(state: Path, manifest: Manifest, damaged: list[str]) -> Restored:
-    with closing(Store(state / DIRECTORY / INDEX, "sandboxd.content")) as content:
+    with closing(Database(state / DIRECTORY / INDEX, "sandboxd.storage.content")) as content:
         lost = await content.transact(lambda db: index.blobs_in(db, damaged))
-    with closing(Store(_unfinished(state))) as store:
-        await store.write(tables.new_identity())
-        threads = len(await store.read(select(tables.sandboxes.c.id)))
-        hurt = await store.transact(lambda db: _threads_with(db, lost))
+    with closing(Database(_unfinished(state))) as database:
+        await database.write(tables.new_identity())
+        threads = len(await database.read(select(tables.sandboxes.c.id)))
+        hurt = await database.transact(lambda db: _threads_with(db, lost))
     _publish(state)
     return Restored(manifest.taken_at, threads, damaged, hurt)
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from ..checkpoints.history import Wanted
-from ..checkpoints.service import Checkpoints
-from ..errors import DiskFull, SandboxdError, out_of_room
-from ..records import Checkpoint, Saved, State
-from ..sandboxes.manager import Sandboxes
-from ..sandboxes.sandbox import Sandbox
+from sandboxd.errors import DiskFull, SandboxdError, out_of_room
+from sandboxd.protocol.records import Checkpoint, Saved, State
+from sandboxd.sandboxes.checkpoints.history import Wanted
+from sandboxd.sandboxes.checkpoints.keeper import Checkpoints
+from sandboxd.sandboxes.lifecycle.manager import Sandboxes
+from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 
 _WANTED = Wanted("backup", full=True, if_changed=True, automatic=True)
 

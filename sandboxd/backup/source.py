@@ -10,26 +10,31 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from .. import local, tar
-from ..content.packs import path_in
-from ..content.store import DIRECTORY, INDEX, Content
-from ..errors import Conflict, DiskFull
-from ..guest.disk import chunks, open_regular
-from ..settings import Settings
-from ..store import DATABASE, Store, tables
+from sandboxd.config.settings import DaemonSettings
+from sandboxd.errors import Conflict, DiskFull
+from sandboxd.protocol import discovery
+from sandboxd.storage import tables
+from sandboxd.storage.content.packs import path_in
+from sandboxd.storage.content.store import DIRECTORY, INDEX, Content
+from sandboxd.storage.database import DATABASE, Database
+from sandboxd.transfer import tar
+from sandboxd.transfer.disk import chunks, open_regular
+
 from .directory import FORMAT, MANIFEST, RECORDS_PREFIX, digest_of
 
 
 class Source:
-    def __init__(self, settings: Settings, store: Store, content: Content, daemon_id: str) -> None:
-        self._settings, self._store, self._content = settings, store, content
+    def __init__(
+        self, settings: DaemonSettings, database: Database, content: Content, daemon_id: str
+    ) -> None:
+        self._settings, self._database, self._content = settings, database, content
         self.daemon_id = daemon_id
 
     async def require_successor(self, daemon_id: str, records: str) -> None:
         """That a backup of this state can replace the one with these names, and lose nothing."""
         if daemon_id != self.daemon_id:
             raise Conflict("That directory holds the backup of another daemon. Use a new one.")
-        if not await self._store.read(tables.backups.select().filter_by(records=records)):
+        if not await self._database.read(tables.backups.select().filter_by(records=records)):
             raise Conflict(
                 "That backup is newer than this daemon's state, and may hold work that the daemon"
                 " lacks. Use a new directory."
@@ -39,7 +44,7 @@ class Source:
         """The records in a directory of their own, the packs that the backup lacks, a manifest."""
         now = datetime.now(UTC)
         records = f"{RECORDS_PREFIX}{now:%Y%m%dT%H%M%S.%f}"
-        await self._store.write(tables.backups.insert().values(records=records))
+        await self._database.write(tables.backups.insert().values(records=records))
         async with self._content.collector.lock:  # All that the records name must stay.
             with tempfile.TemporaryDirectory(dir=self._content.packs.incoming) as scratch:
                 files = await asyncio.to_thread(self._copy_records, Path(scratch))
@@ -64,7 +69,7 @@ class Source:
         # In this order, whatever one database names is in those that are copied after it.
         others = [path.name for path in state.glob("*.db") if path.name != DATABASE]
         databases = [*others, DATABASE, f"{DIRECTORY}/{INDEX}"]
-        plain = {local.TOKEN: state / local.TOKEN}
+        plain = {discovery.TOKEN: state / discovery.TOKEN}
         plain |= _toml_files(settings.policy_directory, "policies")
         plain |= _toml_files(settings.policy_directory / "bundles", "policies/bundles")
         plain |= _toml_files(settings.template_directory, "templates")

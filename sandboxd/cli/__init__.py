@@ -5,8 +5,9 @@ import gc
 import sys
 from collections.abc import Sequence
 
-from ..client import Client
-from ..errors import SandboxdError
+from sandboxd.client import Client
+from sandboxd.errors import SandboxdError
+
 from . import running
 from .printing import complain
 

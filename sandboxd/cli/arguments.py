@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..client import Client
-from ..client.sync import Network
-from ..errors import Invalid, SandboxdError
+from sandboxd.client import Client
+from sandboxd.client.sync import Network
+from sandboxd.errors import Invalid, SandboxdError
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 

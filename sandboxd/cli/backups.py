@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client
-from ..errors import EngineError
+from sandboxd.client import Client
+from sandboxd.errors import EngineError
+
 from .arguments import Json
 from .checkpoints import save_all
 from .printing import cell, print_records, size, tell
@@ -26,7 +27,7 @@ def backup(
     directory: Annotated[Path, Argument(help="A new one, or this daemon's earlier backup.")],
 ) -> None:
     """Back up all that the daemon has, while it serves. Only what changed is added."""
-    from ..backup.directory import Backup, locked
+    from sandboxd.backup.directory import Backup, locked
 
     client = Client()
     client.host.check_backup(None, None)
@@ -60,7 +61,7 @@ def restore(
     """Make a state directory from a backup. It can be served beside the original."""
     import asyncio
 
-    from ..backup import restoring
+    from sandboxd.backup import restoring
 
     done = asyncio.run(restoring.restore(directory, state))
     for name in done.damaged_packs:

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client
-from ..records import Checkpoint, Saved
+from sandboxd.client import Client
+from sandboxd.protocol.records import Checkpoint, Saved
+
 from .arguments import Json, TemplateName, Thread
 from .copying import progress_bar
 from .printing import print_records, tell

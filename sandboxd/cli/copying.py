@@ -11,10 +11,11 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from ..client import Client
-from ..client.files import Progress
-from ..client.sync import Files
-from ..errors import Invalid
+from sandboxd.client import Client
+from sandboxd.client.files import Progress
+from sandboxd.client.sync import Files
+from sandboxd.errors import Invalid
+
 from .printing import plain
 
 app = typer.Typer()

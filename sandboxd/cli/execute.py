@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client
-from ..client.sandbox import Options
-from ..errors import Invalid
+from sandboxd.client import Client
+from sandboxd.client.sandbox import Options
+from sandboxd.errors import Invalid
+
 from . import running
 from .arguments import Json, Root, Thread
 from .printing import print_json, print_records

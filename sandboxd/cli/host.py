@@ -36,8 +36,8 @@ def serve(
     allow_root: Annotated[bool, Option("--allow-root", help="Let callers ask for root.")] = False,
 ) -> None:
     """Run the daemon. Each option is also a variable, such as SANDBOXD_PORT."""
-    from ..daemon import server
-    from ..settings import load
+    from sandboxd.config.settings import load
+    from sandboxd.daemon import server
 
     server.serve(
         load(
@@ -57,8 +57,8 @@ def serve(
 @app.command()
 def setup() -> None:
     """Find, start or install a Docker engine, and build the sandbox image."""
-    from ..host import engine, image
-    from ..settings import load
+    from sandboxd.config.settings import load
+    from sandboxd.host import engine, image
 
     image.ensure(engine.ensure(), load().image)
 
@@ -66,8 +66,8 @@ def setup() -> None:
 @app.command()
 def doctor(state: State = None, policies: Policies = None, as_json: Json = False) -> None:
     """Check this host, and name whatever is wrong with it."""
-    from ..daemon.doctor import examine
-    from ..settings import load
+    from sandboxd.config.settings import load
+    from sandboxd.daemon.doctor import examine
 
     findings = list(examine(load(state=state, policies=policies)))
     if as_json:
@@ -85,8 +85,8 @@ def purge(
     """Delete all that a stopped daemon made. Images, policies and templates stay."""
     import asyncio
 
-    from ..daemon.purge import purge
-    from ..settings import load
+    from sandboxd.config.settings import load
+    from sandboxd.daemon.purge import purge
 
     work = purge(load(state=state), lambda text: yes or typer.confirm(text, abort=True))
     for name in asyncio.run(work):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from ..client import AsyncClient
+from sandboxd.client import AsyncClient
 
 app = typer.Typer()
 
@@ -16,7 +16,7 @@ def mcp(thread: Annotated[str, Argument(help="Whose sandbox the client gets.")] 
     """Serve a sandbox to an MCP client, on stdin and stdout."""
     import asyncio
 
-    from ..integrations.mcp import make_server
+    from sandboxd.integrations.mcp import make_server
 
     async def serve() -> None:
         async with AsyncClient() as client:

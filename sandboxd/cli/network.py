@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client
-from ..client.sync import Network
-from ..errors import Invalid, NotFound
-from ..records import Grant, LogEntry
+from sandboxd.client import Client
+from sandboxd.client.sync import Network
+from sandboxd.errors import Invalid, NotFound
+from sandboxd.protocol.records import Grant, LogEntry
+
 from .arguments import Json, Lasting, ThreadFilter, network_of
 from .printing import cell, print_json, print_records, tell
 

@@ -11,9 +11,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client, Sandbox
-from ..errors import Conflict, ConnectionFailed, Invalid
-from ..records import check_id
+from sandboxd.client import Client, Sandbox
+from sandboxd.errors import Conflict, ConnectionFailed, Invalid
+from sandboxd.protocol.records import check_id
+
 from . import execute, questions, running
 from .arguments import Json, Root, Thread, ThreadFilter, network_of
 from .printing import plain, print_json, print_records, tell
@@ -31,7 +32,7 @@ def check(
     ] = None,
 ) -> None:
     """Report each broken policy and bundle, with its line. This needs no daemon."""
-    from ..egress.policies import Reading
+    from sandboxd.egress.approvals.policies import Reading
 
     path = (path or _daemons_directory()).absolute()
     path.stat()
@@ -49,7 +50,7 @@ def check(
 
 
 def _daemons_directory() -> Path:
-    from ..settings import load
+    from sandboxd.config.settings import load
 
     with suppress(ConnectionFailed):
         return next(Path(f.path).parent for f in Client().policies.list() if f.name == "default")

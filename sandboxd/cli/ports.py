@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client
-from ..errors import SandboxdError, from_problem
+from sandboxd.client import Client
+from sandboxd.errors import SandboxdError, from_problem
+
 from .arguments import Json, Lasting, Thread
 from .printing import complain, print_json
 from .websocket import open_websocket

@@ -8,9 +8,10 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument
 
-from ..client.sync import Network
-from ..errors import Forbidden, Invalid, NotFound
-from ..records import Question
+from sandboxd.client.sync import Network
+from sandboxd.errors import Forbidden, Invalid, NotFound
+from sandboxd.protocol.records import Question
+
 from .arguments import Json, Lasting, ThreadFilter, network_of, parse_duration
 from .network import Everyone, print_grants
 from .printing import plain, print_records, tell

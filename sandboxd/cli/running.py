@@ -7,10 +7,11 @@ import threading
 import time
 from contextlib import suppress
 
-from ..client import Command, Sandbox
-from ..client.sandbox import Options
-from ..errors import InputClosed, SandboxdError
-from ..records import Blocked, Chunk, CommandInfo
+from sandboxd.client import Command, Sandbox
+from sandboxd.client.sandbox import Options
+from sandboxd.errors import InputClosed, SandboxdError
+from sandboxd.protocol.records import Blocked, Chunk, CommandInfo
+
 from .printing import complain, tell
 
 _TIMED_OUT = 124

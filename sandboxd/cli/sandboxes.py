@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client
-from ..errors import NotFound
-from ..records import SandboxInfo
+from sandboxd.client import Client
+from sandboxd.errors import NotFound
+from sandboxd.protocol.records import SandboxInfo
+
 from .arguments import Json, TemplateName, Thread
 from .printing import print_records, size
 

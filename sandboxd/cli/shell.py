@@ -17,9 +17,10 @@ from urllib.parse import urlencode
 import typer
 from typer import Option
 
-from ..client import Client
-from ..errors import ConnectionLost, Invalid, from_problem
-from ..records import check_id
+from sandboxd.client import Client
+from sandboxd.errors import ConnectionLost, Invalid, from_problem
+from sandboxd.protocol.records import check_id
+
 from .arguments import Root, Thread
 from .printing import tell
 from .websocket import open_websocket

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..client import Client
-from ..records import Role
+from sandboxd.client import Client
+from sandboxd.protocol.records import Role
+
 from .arguments import Json, Lasting
 from .printing import print_records
 

@@ -6,8 +6,8 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ..client import Client
-from ..errors import ConnectionFailed, from_problem
+from sandboxd.client import Client
+from sandboxd.errors import ConnectionFailed, from_problem
 
 if TYPE_CHECKING:
     from websockets.sync.client import ClientConnection

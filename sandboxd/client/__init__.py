@@ -3,16 +3,13 @@
 from .commands import AsyncCommand
 from .root import AsyncClient
 from .sandbox import AsyncSandbox
-from .sync import Client, Command, Sandbox, Thread
-from .threads import AsyncThread
+from .sync import Client, Command, Sandbox
 
 __all__ = [
     "AsyncClient",
     "AsyncCommand",
     "AsyncSandbox",
-    "AsyncThread",
     "Client",
     "Command",
     "Sandbox",
-    "Thread",
 ]

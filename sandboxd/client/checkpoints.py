@@ -2,7 +2,8 @@
 
 import builtins
 
-from ..records import Change, Checkpoint
+from sandboxd.protocol.records import Change, Checkpoint
+
 from .session import Session
 
 

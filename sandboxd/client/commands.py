@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from ..errors import ConnectionFailed, ConnectionLost, from_problem
-from ..guest.frames import EVENT, HEADER, MESSAGE, STDERR, STDOUT
-from ..records import (
+from sandboxd.errors import ConnectionFailed, ConnectionLost, from_problem
+from sandboxd.protocol.frames import EVENT, HEADER, MESSAGE, STDERR, STDOUT
+from sandboxd.protocol.records import (
     FRAMES_TYPE,
     Chunk,
     CommandInfo,
@@ -17,6 +17,7 @@ from ..records import (
     check_id,
     unfinished,
 )
+
 from .session import Session, record
 
 _STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}

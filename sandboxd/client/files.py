@@ -7,8 +7,9 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 
-from ..guest import disk
-from ..records import FileInfo
+from sandboxd.protocol.records import FileInfo
+from sandboxd.transfer import disk
+
 from .session import Session, joined
 
 PathLike = str | os.PathLike[str]
@@ -113,7 +114,7 @@ class AsyncFiles:
         """Copy a local file or directory to `path`. A directory is merged into what is there."""
         local = os.fspath(local)
         if await self._session.transport.run_blocking(partial(os.path.isdir, local)):
-            from ..guest.archive import pack
+            from sandboxd.transfer.archive import pack
 
             body = counted(pack(local), progress)
             await self._session.call(
@@ -135,7 +136,7 @@ class AsyncFiles:
             return
         import tempfile
 
-        from ..guest.archive import unpack
+        from sandboxd.transfer.archive import unpack
 
         parent = os.path.dirname(local.rstrip("/")) or "."
         os.makedirs(parent, exist_ok=True)

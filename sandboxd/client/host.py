@@ -4,7 +4,8 @@ import json
 from collections.abc import AsyncIterator, Iterable
 from urllib.parse import quote
 
-from ..records import SandboxInfo, Saved, Stray
+from sandboxd.protocol.records import SandboxInfo, Saved, Stray
+
 from .session import Session, record, server_events
 
 

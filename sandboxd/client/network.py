@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from urllib.parse import quote
 
-from ..records import (
+from sandboxd.protocol.records import (
     Explanation,
     Grant,
     LogEntry,
@@ -12,6 +12,7 @@ from ..records import (
     Question,
     QuestionEvent,
 )
+
 from .session import Session, record
 
 

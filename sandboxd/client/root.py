@@ -1,16 +1,14 @@
 """The asynchronous client."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
-from ..agent_records import ThreadInfo
-from ..records import SandboxInfo, TemplateInfo, Usage
+from sandboxd.protocol.records import SandboxInfo, TemplateInfo, Usage
+
 from .host import AsyncHost
 from .network import AsyncNetwork, AsyncPolicyFiles
 from .sandbox import AsyncSandbox
 from .session import Session
-from .team import AsyncLibrary, AsyncTeam
-from .threads import AsyncThread
 from .tokens import AsyncTokens
 from .transport import AsyncTransport, Transport
 
@@ -22,19 +20,17 @@ class AsyncClient:
     `workspace`, or SANDBOXD_WORKSPACE, is for the first token, which can act in any.
     """
 
-    _transport: Callable[[str], Transport] = AsyncTransport
-
     def __init__(
         self,
         url: str | None = None,
         token: str | None = None,
         reconnect: float = 30,
         workspace: str | None = None,
+        _transport: Callable[[str], Transport] = AsyncTransport,
     ) -> None:
-        self._session = Session(url, token, reconnect, workspace, type(self)._transport)
+        self._session = Session(url, token, reconnect, workspace, _transport)
         self.url, self.token = self._session.url, self._session.token
         self.headers = self._session.headers
-        self.team, self.library = AsyncTeam(self._session), AsyncLibrary(self._session)
         self.network = AsyncNetwork(self._session, "/v1", None)
         self.policies = AsyncPolicyFiles(self._session, "policies")
         self.bundles = AsyncPolicyFiles(self._session, "bundles")
@@ -45,19 +41,6 @@ class AsyncClient:
 
     async def sandboxes(self) -> list[SandboxInfo]:
         return await self._session.items(SandboxInfo, "/v1/sandboxes", limit=1000)
-
-    def thread(self, id: str) -> AsyncThread:
-        return AsyncThread(self._session, id)
-
-    async def create_thread(self, /, **settings: Any) -> AsyncThread:
-        """It takes what `thread.update` does, and `agent` and `project`."""
-        return self.thread(
-            (await self._session.call("POST", "/v1/threads", document=settings))["id"]
-        )
-
-    async def threads(self, words: str = "", *, session: str | None = None) -> list[ThreadInfo]:
-        """The latest used first. With words, those that have all of them."""
-        return await self._session.items(ThreadInfo, "/v1/threads", q=words, session=session)
 
     async def usage(self) -> list[Usage]:
         return await self._session.items(Usage, "/v1/usage")

@@ -8,9 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
 
-from ..errors import NotFound
-from ..guest import disk
-from ..records import (
+from sandboxd.errors import NotFound
+from sandboxd.protocol.records import (
     Chunk,
     CommandInfo,
     Preview,
@@ -19,6 +18,8 @@ from ..records import (
     SandboxInfo,
     check_id,
 )
+from sandboxd.transfer import disk
+
 from .checkpoints import AsyncCheckpoints
 from .commands import AsyncCommand
 from .files import AsyncFiles, PathLike, Progress, counted, save

@@ -15,8 +15,9 @@ from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 from urllib.parse import quote, urlencode
 
-from ..errors import ConnectionFailed, ConnectionLost, Invalid, SandboxdError, from_problem
-from ..local import find_daemon
+from sandboxd.errors import ConnectionFailed, ConnectionLost, Invalid, SandboxdError, from_problem
+from sandboxd.protocol.discovery import find_daemon
+
 from .transport import Body, Transport
 
 T = TypeVar("T")

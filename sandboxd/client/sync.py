@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Self
 
-from ..records import Chunk, CommandInfo
+from sandboxd.protocol.records import Chunk, CommandInfo
+
 from .blocking import Facade, call, finish, iterate, wrapped
 from .blocking_transport import BlockingTransport
 from .checkpoints import AsyncCheckpoints
@@ -13,8 +14,6 @@ from .host import AsyncHost
 from .network import AsyncNetwork, AsyncPolicyFiles
 from .root import AsyncClient
 from .sandbox import AsyncSandbox
-from .team import AsyncLibrary, AsyncTeam
-from .threads import AsyncThread
 from .tokens import AsyncTokens
 
 
@@ -133,74 +132,10 @@ class Sandbox(Facade[AsyncSandbox]):
         return Command(self._inner.command(id))
 
 
-class Thread(Facade[AsyncThread]):
-    """Its sandbox is `client.sandbox(thread.id)`."""
-
-    info = call(AsyncThread.info)
-    update = call(AsyncThread.update)
-    models = call(AsyncThread.models)
-    delete = call(AsyncThread.delete)
-    send = call(AsyncThread.send)
-    inbox = call(AsyncThread.inbox)
-    edit_message = call(AsyncThread.edit_message)
-    send_now = call(AsyncThread.send_now)
-    remove_message = call(AsyncThread.remove_message)
-    clear_inbox = call(AsyncThread.clear_inbox)
-    runs = call(AsyncThread.runs)
-    wait = call(AsyncThread.wait)
-    stop = call(AsyncThread.stop)
-    requests = call(AsyncThread.requests)
-    answer = call(AsyncThread.answer)
-    transcript = call(AsyncThread.transcript)
-    markdown = call(AsyncThread.markdown)
-    context = call(AsyncThread.context)
-    compact = call(AsyncThread.compact)
-    write_document = call(AsyncThread.write_document)
-    upload = call(AsyncThread.upload)
-    add_source = call(AsyncThread.add_source)
-    sources = call(AsyncThread.sources)
-    remove_source = call(AsyncThread.remove_source)
-    events = iterate(AsyncThread.events)
-
-    @property
-    def id(self) -> str:
-        return self._inner.id
-
-    def fork(self, at: int | str | None = None) -> "Thread":
-        """A new thread from this event's id, or message's id, or else from the end."""
-        return Thread(finish(self._inner.fork(at)))
-
-
-class Team(Facade[AsyncTeam]):
-    resources = call(AsyncTeam.resources)
-    get = call(AsyncTeam.get)
-    save = call(AsyncTeam.save)
-    save_skill = call(AsyncTeam.save_skill)
-    delete = call(AsyncTeam.delete)
-    revisions = call(AsyncTeam.revisions)
-    use_revision = call(AsyncTeam.use_revision)
-    records = call(AsyncTeam.records)
-    remember = call(AsyncTeam.remember)
-    forget = call(AsyncTeam.forget)
-    suggestions = call(AsyncTeam.suggestions)
-    settle = call(AsyncTeam.settle)
-
-
-class Library(Facade[AsyncLibrary]):
-    search = call(AsyncLibrary.search)
-    versions = call(AsyncLibrary.versions)
-    read = call(AsyncLibrary.read)
-    rows = call(AsyncLibrary.rows)
-    write_rows = call(AsyncLibrary.write_rows)
-    delete = call(AsyncLibrary.delete)
-
-
-class _Unsuspending(AsyncClient):
-    _transport = BlockingTransport
-
-
 class Client(Facade[AsyncClient]):
     """As `AsyncClient`, but blocking. One client may be used from many threads."""
+
+    _inner_class = AsyncClient
 
     def __init__(
         self,
@@ -209,8 +144,7 @@ class Client(Facade[AsyncClient]):
         reconnect: float = 30,
         workspace: str | None = None,
     ) -> None:
-        super().__init__(_Unsuspending(url, token, reconnect, workspace))
-        self.team, self.library = Team(self._inner.team), Library(self._inner.library)
+        super().__init__(self._inner_class(url, token, reconnect, workspace, BlockingTransport))
         self.headers, self.host = self._inner.headers, Host(self._inner.host)
         self.url, self.token = self._inner.url, self._inner.token
         self.network, self.tokens = Network(self._inner.network), Tokens(self._inner.tokens)
@@ -218,17 +152,12 @@ class Client(Facade[AsyncClient]):
         self.bundles = PolicyFiles(self._inner.bundles)
 
     sandboxes = call(AsyncClient.sandboxes)
-    threads = call(AsyncClient.threads)
-    create_thread = wrapped(AsyncClient.create_thread, Thread)
     usage = call(AsyncClient.usage)
     templates = call(AsyncClient.templates)
     close = call(AsyncClient.close)
 
     def sandbox(self, thread: str) -> Sandbox:
         return Sandbox(self._inner.sandbox(thread))
-
-    def thread(self, id: str) -> Thread:
-        return Thread(self._inner.thread(id))
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,8 @@
 
 from urllib.parse import quote
 
-from ..records import Token
+from sandboxd.protocol.records import Token
+
 from .session import Session
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from ..errors import ConnectionFailed, ConnectionLost
+from sandboxd.errors import ConnectionFailed, ConnectionLost
 
 if TYPE_CHECKING:
     import aiohttp

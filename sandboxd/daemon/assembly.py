@@ -7,45 +7,48 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from ..access import Tokens
-from ..api.services import Services
-from ..backup.source import Source
-from ..checkpoints.history import HOLDER
-from ..checkpoints.service import Checkpoints
-from ..content import format_1
-from ..content.store import DIRECTORY, Content
-from ..egress import proxy
-from ..egress.audit import Audit
-from ..egress.dialler import Dialler
-from ..egress.gate import Gate
-from ..egress.grants import Grants
-from ..egress.permissions import Permissions
-from ..egress.policies import DEFAULT, SHIPPED, Policies
-from ..egress.questions import Questions
-from ..egress.upstream import Upstream
-from ..errors import SetupError
-from ..runtime.docker import Engine
-from ..sandboxes.manager import Sandboxes
-from ..sandboxes.mounts import Mounts
-from ..sandboxes.ports import PreviewLinks
-from ..sandboxes.residency import Residency
-from ..sandboxes.sandbox import Sandbox, Site
-from ..settings import Settings
-from ..store import DATABASE, Store, tables
-from ..tasks import Tasks
-from ..templates import Template
+from sandboxd.access.tokens import Tokens
+from sandboxd.api.services import Services
+from sandboxd.backup.source import Source
+from sandboxd.config import shipped
+from sandboxd.config.settings import DaemonSettings
+from sandboxd.config.templates import Template
+from sandboxd.egress.approvals.grants import Grants
+from sandboxd.egress.approvals.permissions import Permissions
+from sandboxd.egress.approvals.policies import DEFAULT, Policies
+from sandboxd.egress.approvals.questions import Questions
+from sandboxd.egress.audit import Audit
+from sandboxd.egress.proxy import server as proxy
+from sandboxd.egress.proxy.dialler import Dialler
+from sandboxd.egress.proxy.gate import Gate
+from sandboxd.egress.proxy.upstream import Upstream
+from sandboxd.errors import SetupError
+from sandboxd.runtime.docker.containers import Engine
+from sandboxd.runtime.docker.mounts import Mounts
+from sandboxd.sandboxes.calls.ports import PreviewLinks
+from sandboxd.sandboxes.checkpoints.history import HOLDER
+from sandboxd.sandboxes.checkpoints.keeper import Checkpoints
+from sandboxd.sandboxes.lifecycle.manager import Sandboxes
+from sandboxd.sandboxes.lifecycle.residency import Residency
+from sandboxd.sandboxes.lifecycle.sandbox import Sandbox, Site
+from sandboxd.storage import tables
+from sandboxd.storage.content import format_1
+from sandboxd.storage.content.store import DIRECTORY, Content
+from sandboxd.storage.database import DATABASE, Database
+from sandboxd.tasks import Tasks
+
 from . import identity, state
 
 
-def _policies(settings: Settings) -> Policies:
+def _policies(settings: DaemonSettings) -> Policies:
     directory = settings.policy_directory
     if not settings.policies and not directory.exists():
         directory.mkdir()
-        shutil.copyfile(SHIPPED / f"{DEFAULT}.toml", directory / f"{DEFAULT}.toml")
+        shutil.copyfile(shipped.POLICIES / f"{DEFAULT}.toml", directory / f"{DEFAULT}.toml")
     return Policies(directory)
 
 
-def _ca_bundle(settings: Settings) -> bytes:
+def _ca_bundle(settings: DaemonSettings) -> bytes:
     """The certificates alone: a private key beside them must not reach a sandbox."""
     if not settings.ca_bundle:
         return b""
@@ -59,25 +62,25 @@ def _ca_bundle(settings: Settings) -> bytes:
 
 @asynccontextmanager
 async def running(
-    settings: Settings,
+    settings: DaemonSettings,
     engine: Engine,
     templates: dict[str, Template],
     port: int,
     volume_root: Path | None = None,
 ) -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
-        store = Store(settings.state / DATABASE, takes_urgent=True)
-        stack.callback(store.close)
+        database = Database(settings.state / DATABASE, takes_urgent=True)
+        stack.callback(database.close)
         content = Content(settings.state / DIRECTORY)
         stack.callback(content.close)
         await format_1.move_files(content, HOLDER, settings.state / "blobs")
-        await format_1.move_rows(content, HOLDER, store)
-        tokens = Tokens(store, state.admin_token(settings.state))
-        policies, grants, questions = _policies(settings), Grants(store), Questions(store)
-        audit = Audit(store, settings.audit_days, settings.audit_entries)
+        await format_1.move_rows(content, HOLDER, database)
+        tokens = Tokens(database, state.admin_token(settings.state))
+        policies, grants, questions = _policies(settings), Grants(database), Questions(database)
+        audit = Audit(database, settings.audit_days, settings.audit_entries)
         for template in templates.values():
             policies.get(template.policy)
-        previews = PreviewLinks(store)
+        previews = PreviewLinks(database)
         for part in (tokens, grants, questions, audit, previews):
             await part.load()
         stack.push_async_callback(audit.flush)
@@ -91,19 +94,21 @@ async def running(
             settings.hold_seconds,
             lambda id: sandboxes.by_id(id),
         )
-        checkpoints = Checkpoints(store, content)
-        await content.collector.add_holder(HOLDER, checkpoints.needs, store, tables.content_epochs)
+        checkpoints = Checkpoints(database, content)
+        await content.collector.add_holder(
+            HOLDER, checkpoints.needs, database, tables.content_epochs
+        )
 
         def forget(sandbox: Sandbox) -> None:
             gate.forget(sandbox)
             checkpoints.forget(sandbox)
 
         engines_path = identity.place_of(settings, engine, volume_root)
-        who = await identity.establish(store, engine, engines_path)
+        who = await identity.establish(database, engine, engines_path)
         site = Site(
             who.runtime(engine),
             Mounts(settings.state, _ca_bundle(settings), engines_path),
-            store,
+            database,
             Residency(settings.max_resident, settings.memory_budget),
             serve_tunnel=partial(proxy.serve, gate),
             restore=checkpoints.fill,
@@ -122,5 +127,5 @@ async def running(
         chores.start("prune the audit log", audit.keep_pruned())
         chores.start("collect unused content", content.collector.keep_running())
         preview_url = settings.preview_url or f"http://*.localhost:{port}/"
-        backup = Source(settings, store, content, who.id)
+        backup = Source(settings, database, content, who.id)
         yield Services(sandboxes, gate, tokens, checkpoints, backup, previews, preview_url)

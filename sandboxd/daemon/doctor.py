@@ -10,14 +10,16 @@ from typing import Any, Literal
 
 import uvloop
 
-from .. import access, local
-from ..egress.policies import Reading
-from ..errors import SandboxdError
-from ..host import engine, image
-from ..runtime.docker import Engine
-from ..sandboxes import commands
-from ..settings import Settings
-from ..templates import DEFAULT, Template
+from sandboxd.access import tokens as access
+from sandboxd.config.settings import DaemonSettings
+from sandboxd.config.templates import DEFAULT, Template
+from sandboxd.egress.approvals.policies import Reading
+from sandboxd.errors import SandboxdError
+from sandboxd.host import engine, image
+from sandboxd.protocol import discovery
+from sandboxd.runtime.docker.containers import Engine
+from sandboxd.sandboxes.calls import commands
+
 from . import assembly
 
 _OLDEST_ENGINE = (20, 10)
@@ -32,7 +34,7 @@ class Finding:
     detail: str
 
 
-def examine(settings: Settings) -> Iterator[Finding]:
+def examine(settings: DaemonSettings) -> Iterator[Finding]:
     yield _state(settings.state)
     yield _policies(settings)
     try:
@@ -50,7 +52,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from _template(settings, docker, template)
 
 
-def _template(settings: Settings, docker: Engine, template: Template) -> Iterator[Finding]:
+def _template(settings: DaemonSettings, docker: Engine, template: Template) -> Iterator[Finding]:
     name = template.image or image.name_for(image.RECIPE)
     if not docker.has_image(name):
         remedy = "Build or pull it." if template.image else "`sandboxd setup` builds it."
@@ -72,11 +74,11 @@ def _state(state: Path) -> Finding:
     existing = _nearest(state)
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         return Finding("problem", "state", f"{existing} is no directory that you can write to.")
-    serving = "a daemon is serving it" if local.is_served(state) else "no daemon is serving it"
+    serving = "a daemon is serving it" if discovery.is_served(state) else "no daemon is serving it"
     return Finding("ok", "state", f"{state}; {serving}")
 
 
-def _policies(settings: Settings) -> Finding:
+def _policies(settings: DaemonSettings) -> Finding:
     try:
         if settings.policies or settings.policy_directory.exists():
             Reading(settings.policy_directory).require_good()
@@ -102,7 +104,9 @@ def _engine(info: dict[str, Any]) -> Iterator[Finding]:
         yield Finding("warning", "disk", f"Only {free >> 20} MiB are free under {root}.")
 
 
-async def _try_sandbox(settings: Settings, docker: Engine, template: Template) -> list[Finding]:
+async def _try_sandbox(
+    settings: DaemonSettings, docker: Engine, template: Template
+) -> list[Finding]:
     """With a state of its own, so that a running daemon is left alone."""
     inside = settings.state if settings.state_volume else None  # The engine must see it too.
     with tempfile.TemporaryDirectory(prefix="sandboxd-doctor-", dir=inside) as scratch:

@@ -10,9 +10,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..runtime.docker import DockerRuntime, Engine
-from ..settings import Settings
-from ..store import DATABASE, Store, tables
+from sandboxd.config.settings import DaemonSettings
+from sandboxd.runtime.docker.containers import DockerRuntime, Engine
+from sandboxd.storage import tables
+from sandboxd.storage.database import DATABASE, Database
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class Identity:
         return DockerRuntime(engine, self.id, prefix)
 
 
-def place_of(settings: Settings, engine: Engine, volume_root: Path | None = None) -> Path:
+def place_of(settings: DaemonSettings, engine: Engine, volume_root: Path | None = None) -> Path:
     """Where the engine finds the state directory. That differs for a daemon in a container."""
     if not settings.state_volume:
         return settings.state
@@ -36,9 +37,9 @@ def place_of(settings: Settings, engine: Engine, volume_root: Path | None = None
     return engine.mountpoint(settings.state_volume) / inside
 
 
-async def establish(store: Store, engine: Engine, place: Path) -> Identity:
+async def establish(database: Database, engine: Engine, place: Path) -> Identity:
     """`place` is from `place_of`."""
-    [row] = await store.read(tables.daemon.select())
+    [row] = await database.read(tables.daemon.select())
     identity = Identity(row.id, row.origin)
     before = Path(row.place) if row.place else await _place_of_containers(identity.runtime(engine))
     if before and before != place and _is_still_there(before, place, identity.id, engine):
@@ -47,10 +48,10 @@ async def establish(store: Store, engine: Engine, place: Path) -> Identity:
             " here starts from its latest checkpoint.",
             before,
         )
-        await store.write(tables.new_identity())
+        await database.write(tables.new_identity())
     if row.place != str(place):
-        await store.write(tables.daemon.update().values(place=str(place)))
-    [row] = await store.read(tables.daemon.select())
+        await database.write(tables.daemon.update().values(place=str(place)))
+    [row] = await database.read(tables.daemon.select())
     return Identity(row.id, row.origin)
 
 

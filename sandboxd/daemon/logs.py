@@ -30,5 +30,5 @@ class _Json(logging.Formatter):
 def configure(format: str) -> None:
     (handler := logging.StreamHandler()).setFormatter(_Json() if format == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    for name in ("sandboxd", "agent"):
+    for name in ("sandboxd", "sandboxd_agent"):
         logging.getLogger(name).setLevel(logging.INFO)

@@ -16,17 +16,18 @@ import uvicorn
 import uvloop
 from fastapi import FastAPI
 
-from ..api.app import create_app
-from ..api.mcp import Mcp
-from ..content.store import Content
-from ..errors import SetupError
-from ..host import engine, image
-from ..runtime.docker import Engine
-from ..settings import Settings
-from ..tasks import Tasks
-from ..templates import Template
+from sandboxd.api.app import create_app
+from sandboxd.api.mcp import Mcp
+from sandboxd.config.settings import DaemonSettings
+from sandboxd.config.templates import Template
+from sandboxd.errors import SetupError
+from sandboxd.host import engine, image
+from sandboxd.runtime.docker.containers import Engine
+from sandboxd.storage.content.store import Content
+from sandboxd.tasks import Tasks
+
 from . import assembly, logs, state
-from .protocol import BoundedHttp, WebSockets
+from .uvicorn_protocols import BoundedHttp, WebSockets
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class _Server(uvicorn.Server):
         timer.cancel()
 
 
-def serve(settings: Settings, extension: Extension | None = None) -> None:
+def serve(settings: DaemonSettings, extension: Extension | None = None) -> None:
     logs.configure(settings.log_format)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -85,7 +86,7 @@ def serve(settings: Settings, extension: Extension | None = None) -> None:
 
 
 async def _serve(
-    settings: Settings,
+    settings: DaemonSettings,
     docker: Engine,
     templates: dict[str, Template],
     listener: socket.socket,

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import local
-from ..access import new_secret
-from ..errors import SetupError
-from ..guest.disk import replacing, temporary_beside
+from sandboxd.access.tokens import new_secret
+from sandboxd.errors import SetupError
+from sandboxd.protocol import discovery
+from sandboxd.transfer.disk import replacing, temporary_beside
 
 
 @contextmanager
@@ -16,7 +16,7 @@ def claim(state: Path) -> Iterator[None]:
     try:
         state.mkdir(parents=True, exist_ok=True)
         state.chmod(0o700)
-        lock = (state / local.LOCK).open("ab")
+        lock = (state / discovery.LOCK).open("ab")
     except OSError as error:
         raise SetupError(f"Cannot use {state} for state: {error.strerror}.") from None
     with lock:
@@ -24,12 +24,12 @@ def claim(state: Path) -> Iterator[None]:
             os.lockf(lock.fileno(), os.F_TLOCK, 0)
         except (BlockingIOError, PermissionError):
             raise SetupError(f"Another sandboxd is already serving {state}.") from None
-        (state / local.URL).unlink(missing_ok=True)
+        (state / discovery.URL).unlink(missing_ok=True)
         yield
 
 
 def admin_token(state: Path) -> str:
-    path = state / local.TOKEN
+    path = state / discovery.TOKEN
     if not path.exists() or not path.read_text().strip():
         with replacing(str(path), 0o600) as file:
             file.write(new_secret().encode())
@@ -38,10 +38,10 @@ def admin_token(state: Path) -> str:
 
 
 def announce(state: Path, url: str) -> None:
-    with replacing(str(state / local.URL), 0o600) as file:
+    with replacing(str(state / discovery.URL), 0o600) as file:
         file.write(url.encode())
     with suppress(OSError):  # A service's account may have no home.
-        link = local.latest_state()
+        link = discovery.latest_state()
         link.parent.mkdir(parents=True, exist_ok=True)
         os.symlink(state, temporary := temporary_beside(str(link)))
         os.replace(temporary, link)

@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client import Counter
 from sqlalchemy import Connection, bindparam, func, select
 
-from .. import access
-from ..records import LogEntry
-from ..store import Store
-from ..store.tables import audit as table
-from ..tasks import Changes, repeat
+from sandboxd.access import tokens as access
+from sandboxd.protocol.records import LogEntry
+from sandboxd.storage.database import Database
+from sandboxd.storage.tables import audit as table
+from sandboxd.tasks import Changes, repeat
 
 _DECISIONS = Counter("sandboxd_decisions", "Decisions about connections.", ["verdict"])
 
@@ -61,8 +61,8 @@ class _Window:
 class Audit:
     """Rows are written in batches, so a connection never waits for the disk."""
 
-    def __init__(self, store: Store, days: float, rows: int) -> None:
-        self._store, self._days, self._rows = store, days, rows
+    def __init__(self, database: Database, days: float, rows: int) -> None:
+        self._database, self._days, self._rows = database, days, rows
         self._windows: dict[tuple[str, str | None], _Window] = {}
         self._changed: dict[Row, None] = {}
         self._dirty = asyncio.Event()
@@ -71,7 +71,7 @@ class Audit:
         self._last_id = self._stored_id = 0
 
     async def load(self) -> None:
-        last = await self._store.read(select(func.max(table.c.id)))
+        last = await self._database.read(select(func.max(table.c.id)))
         self._last_id = self._stored_id = last[0][0] or 0
 
     def record(self, row: Row, by_sandbox: bool = True) -> Row:
@@ -120,7 +120,7 @@ class Audit:
                     db.execute(table.update().where(table.c.id == bindparam("key")), old)
 
             try:
-                await self._store.transact(write)
+                await self._database.transact(write)
             except Exception:
                 self._changed = changed | self._changed
                 self._dirty.set()
@@ -135,7 +135,7 @@ class Audit:
             # The last row stays, so that ids never start again.
             aged = (table.c.at < oldest) & (table.c.id < self._stored_id)
             surplus = table.c.id <= self._stored_id - self._rows
-            self._store.write_soon(table.delete().where(aged), table.delete().where(surplus))
+            self._database.write_soon(table.delete().where(aged), table.delete().where(surplus))
             recent = time.monotonic() - _WINDOW_SECONDS
             self._windows = {name: w for name, w in self._windows.items() if w.began > recent}
             await asyncio.sleep(_PRUNE_SECONDS)
@@ -150,7 +150,7 @@ class Audit:
         )
         query = query.where(table.c.thread == thread) if thread else query
         order = table.c.id.desc() if after is None else table.c.id.asc()
-        rows = await self._store.read(query.order_by(order))
+        rows = await self._database.read(query.order_by(order))
         return sorted((LogEntry(**row._mapping) for row in rows), key=lambda entry: entry.id)
 
     async def follow(self, thread: str | None, after: int) -> AsyncGenerator[LogEntry]:

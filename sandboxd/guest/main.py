@@ -10,21 +10,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import LINK_DIR, OWNER_NOTE, SCRATCH, UNUSED_MARK, allocation, privileges, trust
-from .checkpoint_calls import CheckpointCalls
-from .command_calls import CommandCalls
-from .file_calls import FileCalls
-from .interpreter import Interpreter
-from .life_calls import LifeCalls
-from .link import Link, Server
-from .loop import Loop
-from .monitor import Monitor
-from .network_calls import NetworkCalls
-from .quota import Quota
-from .redirect import Redirect
-from .stillness import Stillness
-from .supervisor import Supervisor
-from .tunnels import Tunnels
+from ..protocol.layout import GUEST_DIR, LINK_DIR, OWNER_NOTE, SCRATCH, UNUSED_MARK
+from .calls.checkpoints import CheckpointCalls
+from .calls.commands import CommandCalls
+from .calls.files import FileCalls
+from .calls.lifecycle import LifeCalls
+from .calls.network import NetworkCalls
+from .commands.interpreter import Interpreter
+from .commands.supervisor import Supervisor
+from .limits import allocation
+from .limits.monitor import Monitor
+from .limits.quota import Quota
+from .link.link import Link, Server
+from .network.redirect import Redirect
+from .network.tunnels import Tunnels
+from .system import privileges, trust
+from .system.loop import Loop
+from .system.stillness import Stillness
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE
 _OWN_DIR = os.path.dirname(LINK_DIR)
@@ -62,7 +64,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Without a handler, PID 1 never sees it.
     os.umask(0o022)
     redirect = Redirect()
-    with open(os.path.join(os.path.dirname(__file__), "VERSION")) as file:
+    with open(os.path.join(GUEST_DIR, "VERSION")) as file:
         version = file.read()
     trust.install()
     _write_hosts()

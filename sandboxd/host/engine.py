@@ -7,8 +7,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import EngineError, SetupError, suggestion
-from ..runtime.docker import Engine
+from sandboxd.errors import EngineError, SetupError, suggestion
+from sandboxd.runtime.docker.containers import Engine
+
 from .packages import can_install, install, say
 
 _SOCKET = Path("/var/run/docker.sock")

@@ -12,11 +12,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from ..errors import EngineError, SetupError
-from ..runtime.docker import Engine
+from sandboxd.config import shipped
+from sandboxd.errors import EngineError, SetupError
+from sandboxd.runtime.docker.containers import Engine
+
 from .packages import can_install, install, say
 
-RECIPE = Path(__file__).parent.parent / "images"
+RECIPE = shipped.IMAGES
 _REGISTRY_BASE = "debian:bookworm-slim"
 _LOCAL_BASE = "sandboxd-base:bookworm"
 _PASSED_TO_BUILD = ("PIP_INDEX_URL", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from ..errors import SetupError
+from sandboxd.errors import SetupError
 
 
 def say(message: str) -> None:

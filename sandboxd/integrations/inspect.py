@@ -13,8 +13,8 @@ from inspect_ai.util import (
     sandboxenv,
 )
 
-from ..client import AsyncClient
-from ..records import Result
+from sandboxd.client import AsyncClient
+from sandboxd.protocol.records import Result
 
 _MAX_OUTPUT = 64 << 20  # The most that the daemon keeps.
 _SCRIPT = "import os, sys\npath = sys.argv[1]\ntry: {}\nexcept OSError as e: sys.exit(e.errno)"

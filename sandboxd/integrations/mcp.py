@@ -14,14 +14,14 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
-from ..client import AsyncSandbox
-from ..errors import NotFound, SandboxdError
-from ..records import Question, unfinished
-from ..toolkit import files
-from ..toolkit.commands import COMMAND_HELP, Commands, Patience
-from ..toolkit.images import Prepared
-from ..toolkit.report import Report
-from ..toolkit.text import both_ends
+from sandboxd.client import AsyncSandbox
+from sandboxd.errors import NotFound, SandboxdError
+from sandboxd.protocol.records import Question, unfinished
+from sandboxd.toolkit import files
+from sandboxd.toolkit.commands import COMMAND_HELP, Commands, Patience
+from sandboxd.toolkit.images import Prepared
+from sandboxd.toolkit.report import Report
+from sandboxd.toolkit.text import both_ends
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -17,10 +17,10 @@ from pydantic_ai.workspaces import (
     WorkspaceUnavailableError,
 )
 
-from ..client import AsyncClient, AsyncSandbox
-from ..errors import NotFound, SandboxdError, SandboxFailed
-from ..guest import HOME
-from ..records import FileInfo
+from sandboxd.client import AsyncClient, AsyncSandbox
+from sandboxd.errors import NotFound, SandboxdError, SandboxFailed
+from sandboxd.protocol.layout import HOME
+from sandboxd.protocol.records import FileInfo
 
 _MAX_OUTPUT = 10 << 20
 

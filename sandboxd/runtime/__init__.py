@@ -6,8 +6,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
-from ..errors import EngineError
-from ..templates import Template
+from sandboxd.config.templates import Template
+from sandboxd.errors import EngineError
 
 
 class Status(Enum):

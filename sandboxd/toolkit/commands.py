@@ -7,11 +7,12 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any
 
-from ..client import AsyncSandbox
-from ..client.commands import AsyncCommand
-from ..errors import NotFound
-from ..records import CommandInfo, Result
-from ..tasks import first_of
+from sandboxd.client import AsyncSandbox
+from sandboxd.client.commands import AsyncCommand
+from sandboxd.errors import NotFound
+from sandboxd.protocol.records import CommandInfo, Result
+from sandboxd.tasks import first_of
+
 from .report import Report, drawn, report_of
 
 COMMAND_HELP = (

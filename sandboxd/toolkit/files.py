@@ -9,9 +9,10 @@ import unicodedata
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from ..client import AsyncSandbox
-from ..errors import Invalid
-from ..guest import HOME
+from sandboxd.client import AsyncSandbox
+from sandboxd.errors import Invalid
+from sandboxd.protocol.layout import HOME
+
 from . import images
 
 MAX_TEXT = 8 << 20

@@ -5,7 +5,8 @@ import base64
 import re
 from dataclasses import dataclass, field
 
-from ..records import Blocked, Output, PythonResult, Result
+from sandboxd.protocol.records import Blocked, Output, PythonResult, Result
+
 from . import images
 from .images import Prepared
 from .text import as_last_drawn

@@ -5,13 +5,14 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 
-from agent import cli, inbox
-from agent.threads import Threads
-from sandboxd.egress import permissions
-from sandboxd.egress.grants import Grants
-from sandboxd.egress.policy import Decision
-from sandboxd.runtime.docker import DockerRuntime
-from sandboxd.sandboxes import commands, files
+from sandboxd.egress.approvals import permissions
+from sandboxd.egress.approvals.grants import Grants
+from sandboxd.egress.rules.policy import Decision
+from sandboxd.runtime.docker.containers import DockerRuntime
+from sandboxd.sandboxes.calls import commands, files
+from sandboxd_agent import cli
+from sandboxd_agent.loop import inbox
+from sandboxd_agent.loop.registry import Threads
 
 
 def forgets_revocations():

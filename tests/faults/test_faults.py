@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from sandboxd import Client, errors
+from tests.harness import until
+from tests.harness.daemon import Daemon
+from tests.harness.disk import full, small_disk
+from tests.harness.engine import IMAGE, PrivateEngine
+from tests.harness.provider import run, with_model
+from tests.harness.watching import texts
 
-from ..harness import until
-from ..harness.daemon import Daemon
-from ..harness.disk import full, small_disk
-from ..harness.engine import IMAGE, PrivateEngine
-from ..harness.provider import run, with_model
-from ..harness.watching import texts
 from . import broken
 from .trial import Trial
 

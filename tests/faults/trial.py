@@ -9,9 +9,10 @@ from contextlib import suppress
 
 import docker
 
-from ..harness import until
-from ..harness.disk import full
-from ..harness.provider import Step
+from tests.harness import until
+from tests.harness.disk import full
+from tests.harness.provider import Step
+
 from .workload import Worker
 
 

@@ -5,10 +5,9 @@ from collections import Counter
 from contextlib import suppress
 
 from sandboxd import Client, errors
-
-from ..harness import until
-from ..harness.provider import run
-from ..harness.watching import texts
+from tests.harness import until
+from tests.harness.provider import run
+from tests.harness.watching import texts
 
 # What a caller may meet during a fault. Such a call may or may not have taken effect.
 UNSURE = (

@@ -1,6 +1,10 @@
 """What tests and benchmarks start for themselves: daemons, engines and origin servers."""
 
 import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+"""The top of the repository."""
 
 
 def until(condition, seconds=30, complaint="The condition never came true."):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from ..conftest import POLICY
-from ..harness.daemon import Daemon
-from ..harness.provider import with_model
+from tests.conftest import POLICY
+from tests.harness.daemon import Daemon
+from tests.harness.provider import with_model
+
 from . import MIB
 
 

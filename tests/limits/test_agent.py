@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from sandboxd import errors
+from tests.harness import until
+from tests.harness.provider import MODELS, Step, call
+from tests.harness.watching import finish, texts
 
-from ..harness import until
-from ..harness.provider import MODELS, Step, call
-from ..harness.watching import finish, texts
 from . import MIB
 
 pytestmark = pytest.mark.timeout(60, func_only=True)

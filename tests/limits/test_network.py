@@ -7,8 +7,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from sandboxd import errors
+from tests.sandboxes.calls.test_ports import fetch, serve
 
-from ..test_ports import fetch, serve
 from . import MIB
 
 pytestmark = pytest.mark.timeout(30, func_only=True)

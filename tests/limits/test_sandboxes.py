@@ -8,9 +8,9 @@ import tarfile
 import pytest
 
 from sandboxd import AsyncClient, errors
+from tests.harness import until
+from tests.integrations.test_mcp import connected
 
-from ..harness import until
-from ..test_mcp import connected
 from . import MIB
 from .conftest import memory
 

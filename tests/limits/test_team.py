@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from sandboxd import errors
+from tests.harness.origin import serving
+from tests.harness.provider import call
+from tests.harness.watching import finish, texts
 
-from ..harness.origin import serving
-from ..harness.provider import call
-from ..harness.watching import finish, texts
 from . import MIB
 
 pytestmark = pytest.mark.timeout(60, func_only=True)

@@ -12,7 +12,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from .. import SAVED_VARIABLES
+from ...protocol.layout import SAVED_VARIABLES
 from . import variables
 from .shell import Shell
 

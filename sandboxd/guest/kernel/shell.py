@@ -19,7 +19,7 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from .. import MAX_DISPLAY
+from ...protocol.layout import MAX_DISPLAY
 
 _MAX_OUTPUTS = 100
 _MAX_ERROR_TEXT = 20_000

@@ -22,12 +22,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from .. import HOME, PROJECT
-from ..cgroup import Cgroup
-from ..disk import replacing
+from ...protocol.layout import HOME, PROJECT
+from ...transfer.disk import replacing
+from ..system.cgroup import Cgroup
 from .arrays import Views
 
 MAX_VARIABLE, MAX_TOTAL = 256 << 20, 1 << 30
+# Where the pickler's helpers are now, by the module that older files name.
+_MOVED = {
+    "guest.kernel.variables": f"{__package__}.pickling",
+    "guest.kernel.pickling": f"{__package__}.pickling",
+    "guest.kernel.arrays": f"{__package__}.arrays",
+}
 _FOOTER = struct.Struct("!Q")  # Where the index begins.
 _PYTHONS = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_exit_code|__(annotations|doc|warningregistry)__")
 _APART = "The others were {} one by one: any that shared an object have copies."
@@ -38,8 +44,7 @@ Buffer = tuple[int, int]
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        # Format 1 had the pickler's helpers in this module.
-        return super().find_class(f"{__package__}.pickling" if module == __name__ else module, name)
+        return super().find_class(_MOVED.get(module, module), name)
 
 
 @functools.cache

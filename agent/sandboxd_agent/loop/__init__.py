@@ -1,0 +1,1 @@
+"""Runs: the loop in which the model replies and its tools are called."""

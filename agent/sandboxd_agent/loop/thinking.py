@@ -1,0 +1,213 @@
+"""The model's step in a run: make the context fit, ask, and store the reply or say why not."""
+
+import re
+import secrets
+from contextlib import suppress
+from dataclasses import replace
+
+from sandboxd_agent.models import (
+    Abilities,
+    ModelFailed,
+    Models,
+    Offer,
+    Rejected,
+    Reply,
+    WindowExceeded,
+)
+from sandboxd_agent.threads.history import Turn, with_latest_images
+from sandboxd_agent.threads.thread import Note, Thread
+
+from . import compaction, usage
+from .run_setup import TOOLS, Setup
+
+# Within what any provider takes in one request: Gemini 20 MB, Anthropic 32 MB and 100 images.
+_IMAGE_BYTES, _IMAGE_COUNT = 16_000_000, 100
+_MAX_UNUSABLE, _MAX_OVERFLOWS = 4, 3
+
+_NO_IMAGES = "An image is left out here, because this model could not take it."
+_OLD_IMAGES = "An older image is left out here, to make room for newer ones."
+_EMPTY = "Your reply was empty or unreadable. Go on with the work, or give your answer."
+_CUT_TEXT = "Your reply was cut off at the limit on output. Go on from there, and be brief."
+_CUT_CALL = (
+    "Your reply was cut off at the limit on output, so its last call, to {}, was not made."
+    " Do that work in several smaller calls."
+)
+
+
+def reply_note(reply: Reply, heard: int, tokens: int = 0) -> Note:
+    data = {"text": reply.text, "parts": reply.parts, "cut": reply.cut, "origin": reply.origin}
+    return "reply", data | {"heard": heard, "tokens": tokens, "nonce": f"-{secrets.token_hex(3)}"}
+
+
+class Thinker:
+    """Takes a run's steps. It remembers only what is safe to forget in a restart."""
+
+    def __init__(self, thread: Thread, models: Models, model: str) -> None:
+        self._thread, self._models, self._model = thread, models, model
+        self._unusable = 0
+        """Replies in a row that were empty or cut off."""
+        self._summary_failed = False
+        self._refused_tools: set[str] = set()
+        self._last_request: tuple[Turn, int] | None = None
+        """Its first turn, and its size as the server counted it."""
+
+    async def abilities(self) -> Abilities:
+        return await self._models.abilities(self._model)
+
+    async def step(self, setup: Setup) -> None:
+        thread = self._thread
+        await self._limit_images()
+        await self._compact_if_full(setup)
+        overflows = 0
+        while True:
+            try:
+                heard, reply, notes = await self._ask(setup)
+                break
+            except WindowExceeded:
+                overflows += 1
+                if overflows > _MAX_OVERFLOWS:
+                    raise
+                # The window may be smaller than is known, but it is no larger than this request.
+                window = min(await self._window(setup), setup.tokens + thread.history.tokens)
+                await compaction.compact(thread, self._models, self._model, window, must=True)
+        await self._store(setup, heard, reply, notes)
+
+    async def _window(self, setup: Setup) -> int:
+        window = (await self.abilities()).window
+        if setup.tokens > 0.75 * window:
+            raise ModelFailed(
+                f"The model's window is {window:,} tokens, and the instructions and tools alone"
+                f" take about {setup.tokens:,}. Give the model a larger window (Ollama:"
+                " OLLAMA_CONTEXT_LENGTH; llama.cpp: --ctx-size), or the agent fewer tools."
+            )
+        return window
+
+    async def _limit_images(self) -> None:
+        history = self._thread.history
+        sizes = [len(image["base64"]) for turn in history.turns for image in turn.images]
+        if sizes and not (await self.abilities()).sees_images:
+            keep, note = 0, _NO_IMAGES
+        elif (fitting := _fitting(sizes)) < len(sizes):
+            # Half go at once, as each change to old turns empties the provider's cache.
+            unseen = _image_count(history.unanswered)
+            keep, note = min(fitting, max(unseen, fitting // 2)), _OLD_IMAGES
+        else:
+            return
+        async with self._thread.lock:
+            await self._thread.commit(("images_left_out", {"keep": keep, "text": note}))
+
+    async def _compact_if_full(self, setup: Setup) -> None:
+        thread, window = self._thread, await self._window(setup)
+        async with thread.compacting:  # Someone may have asked for it just before this run.
+            used = thread.history.tokens
+        room = window - setup.tokens
+        # Where the tools take most of the window, a summary must not be due at every step.
+        full = used > max(setup.compact_at * window - setup.tokens, room / 2)
+        must = used > 0.9 * room
+        if thread.compact_soon or (full and (must or not self._summary_failed)):
+            thread.compact_soon, self._summary_failed = False, True
+            with suppress(compaction.NoSummary):  # There is still room to go on without one.
+                await compaction.compact(thread, self._models, self._model, window, must)
+                self._summary_failed = False
+
+    async def _ask(self, setup: Setup) -> tuple[int, Reply, list[Note]]:
+        """The last event that the model heard, its reply, and what had to be left out for it.
+
+        Whatever in a request the provider rejects would be in every later request too.
+        """
+        thread, history = self._thread, self._thread.history
+        heard, turns, notes = thread.last_event, list(history.turns), list[Note]()
+        sent = turns
+        while True:
+            offers = [offer for offer in setup.offers if offer.name not in self._refused_tools]
+            try:
+                return heard, await self._request(setup, sent, offers), notes
+            except Rejected as error:
+                if name := _blamed_tool(str(error), offers):
+                    self._refused_tools.add(name)
+                    async with thread.lock:
+                        await thread.commit(("tool_left_out", {"name": name, "text": str(error)}))
+                elif count := _image_count(sent):
+                    unseen = _image_count(history.unanswered)
+                    keep = unseen if 0 < unseen < count else count // 2
+                    note = _OLD_IMAGES if keep else _NO_IMAGES
+                    sent = with_latest_images(turns, keep, note)
+                    notes = [("images_left_out", {"keep": keep, "text": note})]
+                else:
+                    raise
+
+    async def _request(self, setup: Setup, turns: list[Turn], offers: list[Offer]) -> Reply:
+        thread, abilities = self._thread, await self.abilities()
+        most = None
+        if abilities.truncates:  # Past its window, it would forget the start and write on.
+            most = max(256, abilities.window - setup.tokens - thread.history.tokens)
+        reply = await self._models.ask(
+            self._model, setup.instructions, turns, offers, lambda t: thread.show("text", t), most
+        )
+        abilities = await self.abilities()  # A server that was down may have told them by now.
+        if abilities.truncates and reply.input_tokens:
+            last, self._last_request = self._last_request, (turns[0], reply.input_tokens)
+            shrank = last and last[0] is turns[0] and reply.input_tokens < last[1]
+            may_overflow = setup.tokens + thread.history.tokens > abilities.window / 2
+            if (shrank and may_overflow) or reply.input_tokens >= abilities.window:
+                thread.show("text", None)
+                raise WindowExceeded("its server cut the request.")
+        return reply
+
+    async def _store(self, setup: Setup, heard: int, reply: Reply, notes: list[Note]) -> None:
+        thread, failure = self._thread, None
+        if reply.refusal:
+            kind, data = reply_note(replace(reply, parts=[]), heard)
+            notes += [(kind, data | {"text": reply.text}), ("refused", {"text": reply.refusal})]
+            failure = (
+                f"The provider refused to answer ({reply.refusal}). What it was answering is now"
+                " left out of the model's context, so that the thread can go on."
+            )
+        else:
+            counted = reply.input_tokens + reply.output_tokens - setup.tokens
+            notes.append(reply_note(reply, heard, max(0, counted)))
+            advice = _advice(reply)
+            has_calls = any(part["type"] == "call" for part in reply.parts)
+            self._unusable = self._unusable + 1 if advice and not has_calls else 0
+            if self._unusable == _MAX_UNUSABLE:
+                how = "cut off at its limit on output" if reply.cut else "empty or unreadable"
+                failure = f"The model's last {_MAX_UNUSABLE} replies were {how}."
+            elif advice:
+                notes.append(("note", {"text": advice}))
+        async with thread.lock:
+            run = usage.charged(thread.run_now(), reply)
+            await thread.commit(*notes, run=replace(run, steps=run.steps + 1))
+            if failure:
+                raise ModelFailed(failure)
+
+
+def _advice(reply: Reply) -> str | None:
+    """What to tell a model whose reply cannot stand as it is."""
+    if reply.cut:
+        return _CUT_CALL.format(reply.cut_call) if reply.cut_call else _CUT_TEXT
+    return None if reply.parts else _EMPTY
+
+
+def _image_count(turns: list[Turn]) -> int:
+    return sum(len(turn.images) for turn in turns)
+
+
+def _fitting(sizes: list[int]) -> int:
+    """How many of the last images of these sizes fit in a request."""
+    count, total = 0, 0
+    for size in reversed(sizes[-_IMAGE_COUNT:]):
+        total += size
+        if total > _IMAGE_BYTES:
+            break
+        count += 1
+    return count
+
+
+def _blamed_tool(error: str, offers: list[Offer]) -> str | None:
+    """The connection's tool that a provider's error names, by its place or by its name."""
+    place = re.search(r"(?:tools|declarations)[.\[](\d+)(?!\]\.function_?[dD]ecl)", error)
+    for index, offer in enumerate(offers):
+        named = re.search(rf"(?<![\w-]){offer.name}(?![\w-])", error)
+        if offer.name not in TOOLS and (named or (place and int(place[1]) == index)):
+            return offer.name
+    return None

@@ -1,0 +1,1 @@
+"""What an operator configures: the daemon's settings and the sandbox templates."""

@@ -1,0 +1,78 @@
+"""Templates: what a sandbox is made from. `default` is the settings, and files build on it."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, StringConstraints, ValidationError
+
+from sandboxd.errors import SetupError, suggestion
+
+DEFAULT = "default"
+
+Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+
+
+class TemplateOptions(BaseModel):
+    """What can be set both in a template and in the daemon's settings."""
+
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    image: Word | None = None
+    runtime: Word | None = None
+    memory: ByteSize = Field(default=ByteSize(2 << 30), ge=64 << 20)
+    cpus: float = Field(default=2, ge=0.1)
+    processes: int = Field(default=1024, ge=128)
+    disk: ByteSize = Field(default=ByteSize(10 << 30), ge=16 << 20, lt=1 << 60)
+    history: ByteSize | None = Field(default=None, ge=1 << 20, lt=1 << 60)
+    allow_root: bool = False
+
+    pool_size: int = Field(default=3, ge=0, le=100)
+    idle_seconds: float = Field(default=300, gt=0)
+    busy_seconds: float = Field(default=4 * 3600, ge=0)
+    deep_sleep_seconds: float | None = Field(default=None, gt=0)
+
+
+class Template(TemplateOptions):
+    name: str = DEFAULT
+    project: str | None = None
+    """The id of the files that its sandbox shares with others, at /project."""
+    policy: Annotated[Word, StringConstraints(to_lower=True)] = DEFAULT
+    env: dict[Variable, str] = Field(default_factory=dict)
+
+    @property
+    def history_limit(self) -> int:
+        return self.history or self.disk
+
+
+def _read(path: Path, base: dict[str, Any]) -> Template:
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise SetupError(f"{path}: {error}.") from None
+    values = {key.strip().lower(): value for key, value in table.items()}
+    keys = Template.model_fields.keys() - {"name", "project"}
+    if len(values) < len(table):
+        raise SetupError(f"{path}: A key is there twice, in different letter case.")
+    for key in values.keys() - keys:
+        raise SetupError(f"{path}: Unknown key {key!r}. {suggestion(key, keys)}")
+    try:
+        template = Template.model_validate(base | values | {"name": path.stem.lower()})
+    except ValidationError as error:
+        causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+        raise SetupError(f"{path}: {' '.join(causes)}") from None
+    for key in template.env.keys() & keys:
+        raise SetupError(f"{path}: {key} belongs above [env], which takes in all that follows.")
+    return template.model_copy(update={"env": base.get("env", {}) | template.env})
+
+
+def read_templates(directory: Path, settings: TemplateOptions) -> dict[str, Template]:
+    paths: dict[str, Path] = {}
+    for path in sorted(directory.glob("[!.#]*.[tT][oO][mM][lL]")):
+        if paths.setdefault(path.stem.lower(), path) != path:
+            raise SetupError(f"{path} and another template differ only in letter case.")
+    base = settings.model_dump(include=set(TemplateOptions.model_fields))
+    default = _read(paths.pop(DEFAULT), base) if DEFAULT in paths else Template(**base)
+    base = default.model_dump() | {"pool_size": 0}
+    return {DEFAULT: default} | {name: _read(path, base) for name, path in paths.items()}

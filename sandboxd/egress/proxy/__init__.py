@@ -1,0 +1,1 @@
+"""The wire code that reads a sandbox's connections, and carries those that are allowed."""

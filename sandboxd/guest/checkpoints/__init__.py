@@ -1,0 +1,1 @@
+"""Reads files for a checkpoint, and writes them back from one."""

@@ -1,0 +1,1 @@
+"""Starts commands, terminals and Python cells, and keeps their output."""

@@ -1,0 +1,1 @@
+"""Watches the sandbox's use of CPU, memory and disk, and enforces the disk limit."""

@@ -1,0 +1,1 @@
+"""Passes the sandbox's outgoing connections to the daemon, which decides on them."""

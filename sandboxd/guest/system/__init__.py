@@ -1,0 +1,1 @@
+"""The guest's use of Linux: processes, privileges, cgroups and epoll."""

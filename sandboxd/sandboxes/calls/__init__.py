@@ -1,0 +1,1 @@
+"""What the daemon asks a guest to do: commands, Python cells, files, terminals and ports."""

@@ -1,0 +1,73 @@
+"""Connections to servers inside a sandbox, and the expiring links that lead to them."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sandboxd.errors import NotFound, TooMany
+from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
+from sandboxd.sandboxes.link.channel import Channel
+from sandboxd.storage.database import Database
+from sandboxd.storage.tables import previews as table
+
+MAX_LINKS = 100
+
+
+@asynccontextmanager
+async def connect(sandbox: Sandbox, port: int) -> AsyncIterator[Channel]:
+    async with sandbox.use() as link, link.call("connect", port=port) as call:
+        await anext(call.frames(), None)
+        yield call.channel
+
+
+@dataclass(frozen=True)
+class PreviewLink:
+    secret: str
+    sandbox: str
+    port: int
+    expires_at: datetime
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.expires_at - datetime.now(UTC)).total_seconds()
+
+
+class PreviewLinks:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._links: dict[str, PreviewLink] = {}
+
+    async def load(self) -> None:
+        rows = await self._database.read(table.select())
+        self._links = {row.secret: PreviewLink(**row._mapping) for row in rows}
+
+    def find(self, secret: str) -> PreviewLink | None:
+        link = self._links.get(secret)
+        return link if link and link.seconds_left > 0 else None
+
+    def of(self, sandbox: Sandbox) -> list[PreviewLink]:
+        links = self._links.values()
+        return [link for link in links if link.sandbox == sandbox.id and link.seconds_left > 0]
+
+    async def make(self, sandbox: Sandbox, port: int, seconds: float) -> PreviewLink:
+        if len(self.of(sandbox)) >= MAX_LINKS:
+            raise TooMany(f"This thread has {MAX_LINKS} preview links. Revoke some.")
+        now = datetime.now(UTC)
+        link = PreviewLink(
+            secrets.token_hex(16), sandbox.id, port, now + timedelta(seconds=seconds)
+        )
+        await self._database.write(
+            table.delete().where(table.c.expires_at < now), table.insert().values(vars(link))
+        )
+        self._links = {key: old for key, old in self._links.items() if old.expires_at >= now}
+        self._links[link.secret] = link
+        return link
+
+    async def revoke(self, sandbox: Sandbox, port: int) -> None:
+        if not (gone := [link.secret for link in self.of(sandbox) if link.port == port]):
+            raise NotFound(f"Thread {sandbox.thread!r} has no preview link for port {port}.")
+        for secret in gone:
+            self._links.pop(secret, None)
+        await self._database.write_urgently(table.delete().where(table.c.secret.in_(gone)))

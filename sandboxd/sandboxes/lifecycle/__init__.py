@@ -1,0 +1,1 @@
+"""Making, waking, sleeping and deleting sandboxes."""

@@ -1,0 +1,1 @@
+"""The daemon's end of the link, the only connection between a sandbox and the outside."""

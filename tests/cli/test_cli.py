@@ -1,0 +1,125 @@
+import json
+import random
+import signal
+import subprocess
+
+import pexpect
+
+from tests.harness import until
+from tests.harness.daemon import SANDBOXD
+
+
+def test_exec_is_like_a_local_command(daemon, box):
+    data = random.Random(0).randbytes(40_000_000)
+    line = "cat; echo oops >&2; exit 3"
+    run = daemon.cli("exec", box.thread, "--", "sh", "-c", line, input=data, text=False)
+    assert (run.returncode, run.stderr) == (3, b"oops\n") and run.stdout == data
+
+
+def test_exec_options(daemon, box):
+    run = daemon.cli("exec", box.thread, "-e", "A=b=c", "--cwd", "/tmp", "--", "echo $A $PWD")
+    assert run.stdout == "b=c /tmp\n"
+    run = daemon.cli("exec", box.thread, "--timeout", 0.2, "--", "sleep", 600)
+    assert run.returncode == 124 and "timed out" in run.stderr
+    run = daemon.cli("exec", "no good", "--", "true")
+    assert run.returncode == 125 and "thread id" in run.stderr
+
+
+def test_exec_passes_signals_on_and_ends_with_its_reader(daemon, box):
+    def start(line):
+        command = [SANDBOXD, "exec", "-n", box.thread, "--", line]
+        process = subprocess.Popen(command, env=daemon.env, stdout=subprocess.PIPE)
+        process.stdout.readline()
+        return process
+
+    with start("trap 'exit 9' TERM; echo ready; sleep 600 & wait") as process:
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 9
+    with start("yes") as process:
+        process.stdout.close()
+        assert process.wait() == 128 + signal.SIGPIPE
+    until(lambda: not any(command.running for command in box.commands()))
+
+
+def test_background_commands(daemon, box):
+    id = daemon.cli("exec", "-d", box.thread, "--", "echo hi; sleep 600 #\x1b[2J").stdout.strip()
+    listing = daemon.cli("ps", box.thread).stdout
+    assert "running" in listing and "\x1b" not in listing
+    daemon.cli("kill", box.thread, id)
+    run = daemon.cli("attach", box.thread, id)
+    assert (run.returncode, run.stdout) == (137, "hi\n")
+
+
+def test_cp(daemon, box, tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/[b]a.csv").write_text("x")
+    assert daemon.cli("cp", tmp_path / "d", f"{box.thread}:").returncode == 0
+    bar = daemon.terminal("cp", f"{box.thread}:d/[b]a.csv", tmp_path)
+    assert "[b]a.csv" in (shown := bar.read()) and "1/1" in shown
+    assert (tmp_path / "[b]a.csv").read_text() == "x"
+    assert "No such file" in daemon.cli("cp", f"{box.thread}:missing", tmp_path).stderr
+    assert "no sandbox" in daemon.cli("cp", "mistyped:a", tmp_path).stderr
+
+
+def test_cp_with_stdin_and_stdout(daemon, box, tmp_path):
+    daemon.cli("cp", "-", f"{box.thread}:a", input="new\n")
+    (log := tmp_path / "log").write_text("old\n")
+    with log.open("a") as out:
+        for name in ("-", "/dev/stdout", "/dev/fd/1"):
+            daemon.cli("cp", f"{box.thread}:a", name, stdout=out, capture_output=False)
+    assert log.read_text() == "old\nnew\nnew\n"
+
+
+def test_records(daemon, box):
+    assert (
+        json.loads(daemon.cli("allow", box.thread, "A.test", "--json").stdout)[0]["host"]
+        == "a.test"
+    )
+    assert daemon.cli("revoke", box.thread, "a.test").returncode == 0
+    assert json.loads(daemon.cli("grants", box.thread, "--json").stdout) == []
+    assert "asleep" in daemon.cli("sleep", box.thread).stdout
+    listed = {s["thread"]: s["state"] for s in json.loads(daemon.cli("ls", "--json").stdout)}
+    assert listed[box.thread] == "asleep"
+    assert [daemon.cli("rm", box.thread).returncode for _ in range(2)] == [0, 1]
+
+
+def open_shell(daemon, box, **options):
+    shell = daemon.terminal("shell", box.thread, **options)
+    shell.expect_exact("$ ")
+    return shell
+
+
+def test_the_shell_is_a_real_terminal(daemon, box):
+    shell = open_shell(daemon, box, dimensions=(30, 100))
+    shell.sendline("stty size; sleep 600")
+    shell.expect_exact("30 100")
+    until(lambda: box.exec("pgrep sleep").stdout)
+    shell.sendintr()
+    shell.expect_exact("$ ")
+    shell.setwinsize(40, 120)
+    shell.sendline("until stty size | grep 40; do :; done; vim note")
+    shell.expect_exact("40 120")
+    shell.expect_exact("[New]")
+    shell.send("ihéllo\x1b:wq\r")
+    shell.expect_exact("$ ")
+    assert box.files.read_text("note") == "héllo\n"
+    shell.sendline("seq 50000; exit 5")
+    assert "".join(f"{n}\r\n" for n in range(2, 50001)) in shell.read()
+    assert shell.wait() == 5
+
+
+def test_detach_attach_and_share(daemon, box):
+    first = open_shell(daemon, box)
+    first.sendline("kept=yes; echo $((6 * 7))")
+    first.expect_exact("42")
+    first.sendcontrol("]")
+    first.expect_exact("Detached")
+    daemon.cli("sleep", box.thread)
+    pair = [daemon.terminal("shell", box.thread) for _ in range(2)]
+    for shell in pair:
+        shell.expect_exact("42")
+    pair[0].sendline("echo kept:$kept; exit")
+    for shell in pair:
+        shell.expect_exact("kept:yes")
+        shell.expect(pexpect.EOF)
+        assert shell.wait() == 0
