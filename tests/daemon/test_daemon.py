@@ -42,9 +42,9 @@ def test_the_token_survives_a_restart(start_daemon):
 @pytest.mark.parametrize(
     ("name", "file", "package"),
     [
-        ("sandboxd", "sandboxd.db", "sandboxd.store"),
-        ("agent", "agent.db", "agent.store"),
-        ("content", "content/index.db", "sandboxd.content"),
+        ("sandboxd", "sandboxd.db", "sandboxd.storage"),
+        ("agent", "agent.db", "sandboxd_agent.storage"),
+        ("content", "content/index.db", "sandboxd.storage.content"),
     ],
 )
 def test_the_migrations_make_the_schema(daemon, name, file, package):
