@@ -7,7 +7,7 @@ from fastapi import Path, Query
 from pydantic import AfterValidator
 
 from sandboxd.access.tokens import Tokens
-from sandboxd.backup.source import Source
+from sandboxd.backup.sending import BackupSender
 from sandboxd.egress.proxy.gate import Gate
 from sandboxd.protocol.records import ID_PATTERN, check_id
 from sandboxd.sandboxes.calls.ports import PreviewLinks
@@ -29,7 +29,7 @@ class Services:
     gate: Gate
     tokens: Tokens
     checkpoints: Checkpoints
-    backup: Source
+    backup: BackupSender
     previews: PreviewLinks
     preview_url: str
     """With `*` where a link's secret goes."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from sandboxd.errors import DiskFull, SandboxdError, out_of_room
-from sandboxd.protocol.records import Checkpoint, Saved, State
+from sandboxd.protocol.records import Checkpoint, Saved, State, skipped_notices
 from sandboxd.sandboxes.checkpoints.history import Wanted
 from sandboxd.sandboxes.checkpoints.keeper import Checkpoints
 from sandboxd.sandboxes.lifecycle.manager import Sandboxes
@@ -54,7 +54,7 @@ async def _save_sandbox(checkpoints: Checkpoints, sandbox: Sandbox) -> tuple[int
             made = next(reversed(await checkpoints.listed(sandbox)), None)
         else:
             made = await checkpoints.take(sandbox, _WANTED, is_chore=True)
-    return (made.id, made.notices + _not_kept(made.skipped)) if made else (None, [])
+    return (made.id, made.notices + skipped_notices(made.skipped)) if made else (None, [])
 
 
 async def _save_project(
@@ -63,11 +63,7 @@ async def _save_project(
     assert sandbox.template.project
     if not await sandbox.site.runtime.has_files(sandbox.template.project):
         return None, []  # Its saved copy is all that there is.
-    return None, _not_kept(await checkpoints.projects.save(sandbox, others))
-
-
-def _not_kept(paths: list[str]) -> list[str]:
-    return [f"Special, and so not kept: {', '.join(paths)}"] if paths else []
+    return None, skipped_notices(await checkpoints.projects.save(sandbox, others))
 
 
 async def _put_back_to_sleep(

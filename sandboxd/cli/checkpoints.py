@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from sandboxd.client import Client
-from sandboxd.protocol.records import Checkpoint, Saved
+from sandboxd.protocol.records import Checkpoint, Saved, skipped_notices
 
 from .arguments import Json, TemplateName, Thread
 from .copying import progress_bar
@@ -36,10 +36,8 @@ def _print(checkpoints: list[Checkpoint], as_json: bool) -> None:
 
 
 def _tell_left_out(checkpoint: Checkpoint) -> None:
-    for notice in checkpoint.notices:
+    for notice in checkpoint.notices + skipped_notices(checkpoint.skipped):
         tell(notice)
-    if checkpoint.skipped:
-        tell(f"Special, and so not kept: {', '.join(checkpoint.skipped)}")
 
 
 def save_all(client: Client) -> Iterator[Saved]:

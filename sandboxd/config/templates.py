@@ -8,6 +8,8 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, StringConstraints, 
 
 from sandboxd.errors import SetupError, suggestion
 
+from .files import is_toml
+
 DEFAULT = "default"
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -69,7 +71,7 @@ def _read(path: Path, base: dict[str, Any]) -> Template:
 
 def read_templates(directory: Path, settings: TemplateOptions) -> dict[str, Template]:
     paths: dict[str, Path] = {}
-    for path in sorted(directory.glob("[!.#]*.[tT][oO][mM][lL]")):
+    for path in sorted(filter(is_toml, directory.glob("*"))):
         if paths.setdefault(path.stem.lower(), path) != path:
             raise SetupError(f"{path} and another template differ only in letter case.")
     base = settings.model_dump(include=set(TemplateOptions.model_fields))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sandboxd.access.tokens import Tokens
 from sandboxd.api.services import Services
-from sandboxd.backup.source import Source
+from sandboxd.backup.sending import BackupSender
 from sandboxd.config import shipped
 from sandboxd.config.settings import DaemonSettings
 from sandboxd.config.templates import Template
@@ -33,7 +33,8 @@ from sandboxd.sandboxes.lifecycle.residency import Residency
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox, Site
 from sandboxd.storage import tables
 from sandboxd.storage.content import format_1
-from sandboxd.storage.content.store import DIRECTORY, Content
+from sandboxd.storage.content.collector import ContentHolder
+from sandboxd.storage.content.store import DIRECTORY, ContentStore
 from sandboxd.storage.database import DATABASE, Database
 from sandboxd.tasks import Tasks
 
@@ -71,7 +72,7 @@ async def running(
     async with AsyncExitStack() as stack:
         database = Database(settings.state / DATABASE, takes_urgent=True)
         stack.callback(database.close)
-        content = Content(settings.state / DIRECTORY)
+        content = ContentStore(settings.state / DIRECTORY)
         stack.callback(content.close)
         await format_1.move_files(content, HOLDER, settings.state / "blobs")
         await format_1.move_rows(content, HOLDER, database)
@@ -95,9 +96,9 @@ async def running(
             lambda id: sandboxes.by_id(id),
         )
         checkpoints = Checkpoints(database, content)
-        await content.collector.add_holder(
-            HOLDER, checkpoints.needs, database, tables.content_epochs
-        )
+        columns = [tables.entries.c.digest, tables.project_entries.c.digest]
+        holder = ContentHolder(HOLDER, database, columns, tables.content_epochs)
+        await content.collector.add_holder(holder)
 
         def forget(sandbox: Sandbox) -> None:
             gate.forget(sandbox)
@@ -127,5 +128,5 @@ async def running(
         chores.start("prune the audit log", audit.keep_pruned())
         chores.start("collect unused content", content.collector.keep_running())
         preview_url = settings.preview_url or f"http://*.localhost:{port}/"
-        backup = Source(settings, database, content, who.id)
+        backup = BackupSender(settings, database, content, who.id)
         yield Services(sandboxes, gate, tokens, checkpoints, backup, previews, preview_url)

@@ -23,7 +23,7 @@ from sandboxd.config.templates import Template
 from sandboxd.errors import SetupError
 from sandboxd.host import engine, image
 from sandboxd.runtime.docker.containers import Engine
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 from sandboxd.tasks import Tasks
 
 from . import assembly, logs, state
@@ -42,7 +42,7 @@ class Host:
     url: str
     token: str
     state: Path
-    content: Content
+    content: ContentStore
     daemon_id: str
     """It is new when the state has been restored from a backup, or is a copy."""
 

@@ -247,6 +247,13 @@ class Checkpoint:
     """Which Python variables it lacks. From a restore, also what that ended."""
 
 
+def skipped_notices(paths: list[str]) -> list[str]:
+    """Return a notice that names the paths which a checkpoint skipped, if there are any."""
+    if not paths:
+        return []
+    return [f"A checkpoint cannot hold these, such as sockets and FIFOs: {', '.join(paths)}"]
+
+
 @dataclass(frozen=True)
 class Saved:
     """How one thread's sandbox, or its project, fared in a backup."""

@@ -3,11 +3,10 @@
 from pathlib import Path
 from urllib.parse import quote
 
-from sqlalchemy import Connection, select
-
 from sandboxd.api.streaming import Streamed
 from sandboxd.storage.content import format_1
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.collector import ContentHolder
+from sandboxd.storage.content.store import ContentStore
 from sandboxd.storage.database import Database
 
 from .tables import content_epochs, outputs, past_sources, sources
@@ -15,19 +14,12 @@ from .tables import content_epochs, outputs, past_sources, sources
 HOLDER = "agent"
 
 
-async def join(content: Content, database: Database, state: Path) -> None:
+async def join(content: ContentStore, database: Database, state: Path) -> None:
     """Tell the content store how to learn what the agent still needs."""
-
-    def needed(db: Connection, digests: list[str]) -> set[str]:
-        columns = (table.c.digest for table in (sources, past_sources, outputs))
-        return {d for c in columns for d in db.scalars(select(c).where(c.in_(digests)).distinct())}
-
-    async def needs(digests: list[str]) -> set[str]:
-        return await database.transact(lambda db: needed(db, digests))
-
     for name in ("sources", "outputs"):
         await format_1.move_files(content, HOLDER, state / name)
-    await content.collector.add_holder(HOLDER, needs, database, content_epochs)
+    columns = [sources.c.digest, past_sources.c.digest, outputs.c.digest]
+    await content.collector.add_holder(ContentHolder(HOLDER, database, columns, content_epochs))
 
 
 def attachment(name: str) -> dict[str, str]:
@@ -38,7 +30,7 @@ def attachment(name: str) -> dict[str, str]:
 
 
 def download(
-    content: Content, digest: str, size: int, media_type: str, headers: dict[str, str]
+    content: ContentStore, digest: str, size: int, media_type: str, headers: dict[str, str]
 ) -> Streamed:
     answer = Streamed(content.stream([digest]), media_type)
     answer.headers.update(headers | {"Content-Length": str(size)})

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Delete, Row, Table, func, select
 
 from sandboxd.errors import Invalid, NotFound, TooLarge, TooMany
 from sandboxd.protocol.layout import HOME
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 from sandboxd.storage.database import Database
 from sandboxd.toolkit import files, images
 from sandboxd.toolkit.text import fenced
@@ -103,7 +103,7 @@ class _Upload:
 
 
 class Sources:
-    def __init__(self, database: Database, content: Content) -> None:
+    def __init__(self, database: Database, content: ContentStore) -> None:
         self._database, self.content = database, content
         self._uploads: set[_Upload] = set()
 

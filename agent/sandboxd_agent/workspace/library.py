@@ -7,7 +7,7 @@ import secrets
 from sqlalchemy import Connection, Select, column, func, select, table
 
 from sandboxd.errors import Conflict, Invalid, NotFound, TooLarge
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 from sandboxd.storage.database import Database
 from sandboxd_agent.records import OutputInfo
 from sandboxd_agent.storage.contents import HOLDER
@@ -44,7 +44,7 @@ def _latest(workspace: str) -> Select[tuple[object, ...]]:
 class Library:
     """A row is one version. The content is in the content store."""
 
-    def __init__(self, database: Database, content: Content) -> None:
+    def __init__(self, database: Database, content: ContentStore) -> None:
         self._database, self.content = database, content
         self._changing = asyncio.Lock()
 

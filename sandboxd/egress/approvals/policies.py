@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import logging
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from sandboxd.config import shipped
+from sandboxd.config.files import is_toml
 from sandboxd.egress.rules.names import Pattern
 from sandboxd.egress.rules.policy import Policy, Rule
 from sandboxd.egress.rules.policy_file import MAX_FILE_SIZE, BrokenPolicy, read_bundle, read_policy
@@ -25,10 +25,9 @@ _FOLDERS: dict[PolicyKind, str] = {"policies": "", "bundles": "bundles"}
 
 
 def _listing(folder: Path) -> list[Path]:
-    """Without editors' hidden lock and backup files."""
+    """Return the folder's TOML files. Unlike a glob, this fails if the folder cannot be read."""
     with suppress(FileNotFoundError, NotADirectoryError):
-        names = sorted(os.listdir(folder))
-        return [folder / n for n in names if n.lower().endswith(".toml") and n[0] not in ".#"]
+        return sorted(filter(is_toml, folder.iterdir()))
     return []
 
 

@@ -21,7 +21,7 @@ from sandboxd.sandboxes.lifecycle.manager import Sandboxes
 from sandboxd.sandboxes.lifecycle.record import Record
 from sandboxd.sandboxes.lifecycle.sandbox import Notices, Sandbox
 from sandboxd.storage.content.intake import Intake
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 from sandboxd.transfer import tar
 
 from . import history
@@ -96,7 +96,7 @@ async def export(checkpoints: Checkpoints, sandbox: Sandbox) -> AsyncGenerator[b
         yield tar.END
 
 
-async def _content_members(content: Content, digests: list[str]) -> AsyncIterator[bytes]:
+async def _content_members(content: ContentStore, digests: list[str]) -> AsyncIterator[bytes]:
     """Each piece once, however many versions of a file have it."""
     sent: set[str] = set()
     for start in range(0, len(digests), _BATCH):
@@ -187,7 +187,7 @@ async def _read_lists(reader: _Reader) -> tuple[Manifest, list[Version], tuple[s
 
 
 async def _read_content(
-    reader: _Reader, member: tuple[str, int], content: Content, intake: Intake, largest: int
+    reader: _Reader, member: tuple[str, int], content: ContentStore, intake: Intake, largest: int
 ) -> dict[str, int]:
     """Take in this member and all that follow. Return the size of each blob."""
     sizes: dict[str, int] = {}

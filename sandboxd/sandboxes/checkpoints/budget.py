@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 
 from . import history
 
@@ -25,7 +25,7 @@ class _Figure:
 
 
 class Budget:
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: ContentStore) -> None:
         self._content = content
         self._figures: dict[str, _Figure] = {}
 

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, exists, func,
 
 from sandboxd.errors import NotFound, TooLarge
 from sandboxd.protocol.records import Change, Checkpoint
-from sandboxd.storage.tables import checkpoints, entries, project_entries, sandboxes
+from sandboxd.storage.tables import checkpoints, entries, sandboxes
 
 from .entries import MAX_ENTRIES, Difference, Entry, is_shown, is_special, readable
 
@@ -102,16 +102,6 @@ def extent(db: Connection, sandbox: str) -> tuple[set[str], int]:
     """The blobs of all its checkpoints, and how many rows they have."""
     digests = db.scalars(select(entries.c.digest).filter_by(sandbox=sandbox)).all()
     return set(filter(None, digests)), len(digests)
-
-
-def needed(db: Connection, digests: list[str]) -> set[str]:
-    return {
-        digest
-        for table in (entries, project_entries)
-        for digest in db.scalars(
-            select(table.c.digest).where(table.c.digest.in_(digests)).distinct()
-        )
-    }
 
 
 def spare(db: Connection, sandbox: str) -> list[int]:

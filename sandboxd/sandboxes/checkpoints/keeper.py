@@ -10,7 +10,7 @@ from sandboxd.sandboxes.lifecycle.manager import Sandboxes
 from sandboxd.sandboxes.lifecycle.record import Record
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 from sandboxd.storage.content.intake import Intake
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 from sandboxd.storage.database import Database
 
 from . import extras, history, restoring
@@ -23,16 +23,12 @@ _NOT_RESTORED = "Checkpoint {} was not restored: that was cut off before it chan
 
 
 class Checkpoints:
-    def __init__(self, database: Database, content: Content) -> None:
+    def __init__(self, database: Database, content: ContentStore) -> None:
         self.database, self.content, self._transact = database, content, database.transact
         self.budget, self.projects = Budget(content), Projects(content)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tokens: dict[str, str] = {}
         """By sandbox, its guest's name for the latest checkpoint."""
-
-    async def needs(self, digests: list[str]) -> set[str]:
-        """Which of these blobs a checkpoint or a project's copy has."""
-        return await self._transact(lambda db: history.needed(db, digests))
 
     def lock(self, sandbox: Sandbox) -> asyncio.Lock:
         return self._locks[sandbox.id]

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from sandboxd.protocol.records import State
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 from sandboxd.storage.tables import project_entries as table
 from sandboxd.storage.tables import projects
 
@@ -49,7 +49,7 @@ async def _all_held_still(sandbox: Sandbox, others: list[Sandbox]) -> AsyncItera
 
 
 class Projects:
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: ContentStore) -> None:
         self._content = content
         self._saving: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._filling: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

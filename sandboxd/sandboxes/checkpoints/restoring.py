@@ -11,7 +11,7 @@ from sandboxd.protocol.layout import SAVED_VARIABLES
 from sandboxd.protocol.records import Checkpoint
 from sandboxd.sandboxes.calls import commands
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 
 from . import history, writing
 from .entries import (
@@ -30,7 +30,7 @@ _BLOCK = 4096
 _TAR_PATH = commands.input_path("system.tar")
 
 
-async def require_restorable(sandbox: Sandbox, content: Content, number: int) -> None:
+async def require_restorable(sandbox: Sandbox, content: ContentStore, number: int) -> None:
     """Check all that can be known before the sandbox, which must be awake, is touched."""
     transact, id, limit = sandbox.site.database.transact, sandbox.id, sandbox.template.disk
     files = await transact(lambda db: history.files(db, id, number))
@@ -51,7 +51,7 @@ async def require_restorable(sandbox: Sandbox, content: Content, number: int) ->
         raise Full(f"The host's disk has no room for {needed >> 20} MiB of files.")
 
 
-async def fill(sandbox: Sandbox, content: Content) -> list[str]:
+async def fill(sandbox: Sandbox, content: ContentStore) -> list[str]:
     """Call before the sandbox is used. Returns notices."""
     transact, id = sandbox.site.database.transact, sandbox.id
     if not (last := await transact(lambda db: history.latest(db, id))):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sandboxd.errors import ContentLost
 from sandboxd.sandboxes.lifecycle.sandbox import Notices, Sandbox
-from sandboxd.storage.content.store import Content
+from sandboxd.storage.content.store import ContentStore
 
 from .entries import Difference, Entry, is_outside, readable
 from .reading import Tree
@@ -57,7 +57,7 @@ def plan(changes: list[Difference], around: Iterable[Entry]) -> list[Step]:
 
 
 async def apply(
-    sandbox: Sandbox, content: Content, tree: Tree, steps: list[Step], clear: bool
+    sandbox: Sandbox, content: ContentStore, tree: Tree, steps: list[Step], clear: bool
 ) -> list[str]:
     """With `clear`, the tree's directory is emptied first. Returns notices."""
     as_root, notices = sandbox.template.allow_root, []
@@ -92,7 +92,7 @@ def _first_names(steps: list[Step]) -> dict[str, str]:
     return found
 
 
-async def _frames(content: Content, steps: list[Step]) -> AsyncIterator[bytes]:
+async def _frames(content: ContentStore, steps: list[Step]) -> AsyncIterator[bytes]:
     first_names = _first_names(steps)
     digests = [e.digest for e, _ in steps if e.digest and e.path not in first_names]
     stored_sizes = await content.sizes({e.digest for e, _ in steps if e.digest and e.sparse})

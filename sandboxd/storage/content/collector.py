@@ -4,11 +4,12 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Column, Connection, Table, select, union
 
 from sandboxd.errors import DiskFull
 from sandboxd.storage.database import Database
@@ -18,12 +19,27 @@ from . import index, tables
 from .packs import Packs
 from .pins import Pins
 
-Needs = Callable[[list[str]], Awaitable[set[str]]]
-"""Answers which of these digests a holder's records name."""
-
 log = logging.getLogger(__name__)
 
 _PAGE = 2000
+
+
+@dataclass(frozen=True)
+class ContentHolder:
+    """A part of the program that stores blobs, and keeps their digests in its own database."""
+
+    name: str
+    database: Database
+    digest_columns: list[Column[str]]
+    """The holder needs a blob for as long as one of these columns has its digest."""
+    epochs: Table
+    """A table in `database` for the collector's use. See `holders` in tables.py."""
+
+    async def needed(self, digests: Iterable[str]) -> set[str]:
+        """Return those of the digests that the holder still needs."""
+        among = list(digests)
+        query = union(*(select(column).where(column.in_(among)) for column in self.digest_columns))
+        return {digest for (digest,) in await self.database.read(query)}
 
 
 async def _rest_after(began: float) -> None:
@@ -33,35 +49,33 @@ async def _rest_after(began: float) -> None:
 class Collector:
     def __init__(self, database: Database, packs: Packs, pins: Pins) -> None:
         self._database, self._packs, self._pins = database, packs, pins
-        self._holders: dict[str, Needs] = {}
+        self._holders: dict[str, ContentHolder] = {}
         self._due = asyncio.Event()
         self.lock = asyncio.Lock()
         """While someone else holds it, no blob or pack goes away."""
 
-    async def add_holder(self, name: str, needs: Needs, records: Database, epochs: Table) -> None:
-        """The blobs of a holder that has not been added are left alone.
-
-        `records` is the holder's database, and `epochs` its table for this method's use.
-        """
+    async def add_holder(self, holder: ContentHolder) -> None:
+        """Begin to collect the blobs that the holder no longer needs. Before this, all stay."""
+        name, epochs = holder.name, holder.epochs
         rows = await self._database.read(tables.holders.select().filter_by(name=name))
         last, new = rows[0].epoch if rows else None, secrets.token_hex(8)
-        if last and not await records.read(epochs.select().filter_by(epoch=last)):
-            await self._set_aside_unknown(name, needs)
+        if last and not await holder.database.read(epochs.select().filter_by(epoch=last)):
+            await self._set_aside_unknown(holder)
         with suppress(DiskFull):  # The last epoch then goes on.
             forget = epochs.delete().where(epochs.c.epoch != last)
-            await records.write(forget, epochs.insert().values(epoch=new))
+            await holder.database.write(forget, epochs.insert().values(epoch=new))
             note = tables.holders.insert().prefix_with("OR REPLACE").values(name=name, epoch=new)
             await self._database.write(note)
-        self._holders[name] = needs
+        self._holders[name] = holder
         self.run_soon()  # The last daemon may have left garbage.
 
-    async def _set_aside_unknown(self, holder: str, needs: Needs) -> None:
+    async def _set_aside_unknown(self, holder: ContentHolder) -> None:
         """What an older database does not name stays, as the newer one may be put back."""
-        aside = f"{holder}, set aside"
-        log.warning("The records of %s are older than their content, which is kept.", holder)
-        for old, new, if_needed in ((aside, holder, True), (holder, aside, False)):
+        aside = f"{holder.name}, set aside"
+        log.warning("The records of %s are older than their content, which is kept.", holder.name)
+        for old, new, if_needed in ((aside, holder.name, True), (holder.name, aside, False)):
             async for page in self._claimed(old):
-                needed = await needs(list(page))
+                needed = await holder.needed(page)
                 ids = [id for digest, id in page.items() if (digest in needed) == if_needed]
                 await self._database.transact(partial(index.hand_over, holder=old, to=new, ids=ids))
 
@@ -89,8 +103,8 @@ class Collector:
             async with self.lock:
                 began = time.monotonic()  # Waiting for a backup was no work.
                 await self._settle_left_packs()
-                for holder, needs in list(self._holders.items()):
-                    await self._release_claims(holder, needs)
+                for holder in list(self._holders.values()):
+                    await self._release_claims(holder)
                 await self._delete_unused()
                 for id, name in (await self._database.transact(index.packs_with_garbage)).items():
                     with suppress(FileNotFoundError):  # A backup names a pack that is lost.
@@ -109,12 +123,14 @@ class Collector:
             else:
                 self._packs.remove(name)
 
-    async def _release_claims(self, holder: str, needs: Needs) -> None:
-        async for page in self._claimed(holder):
+    async def _release_claims(self, holder: ContentHolder) -> None:
+        async for page in self._claimed(holder.name):
             with self._pins.watching() as was_pinned:
-                needed = await needs(list(page))
+                needed = await holder.needed(page)
                 spare = {digest: id for digest, id in page.items() if digest not in needed}
-                await self._database.transact(partial(self._release, holder, spare, was_pinned))
+                await self._database.transact(
+                    partial(self._release, holder.name, spare, was_pinned)
+                )
 
     def _release(
         self, holder: str, spare: dict[str, int], was_pinned: Callable[[str], bool], db: Connection

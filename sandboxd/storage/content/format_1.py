@@ -10,14 +10,14 @@ from sqlalchemy import inspect, text
 from sandboxd.storage.database import Database
 from sandboxd.transfer.disk import chunks, open_regular
 
-from .store import Content
+from .store import ContentStore
 
 log = logging.getLogger(__name__)
 
 _BATCH = 500
 
 
-async def move_files(content: Content, holder: str, directory: Path) -> None:
+async def move_files(content: ContentStore, holder: str, directory: Path) -> None:
     """Those named by their digest. Whatever else is in the directory stays."""
     if not directory.exists():  # noqa: ASYNC240
         return
@@ -44,7 +44,7 @@ def _remove_empty(directory: Path) -> None:
             path.rmdir()
 
 
-async def move_rows(content: Content, holder: str, database: Database) -> None:
+async def move_rows(content: ContentStore, holder: str, database: Database) -> None:
     """Small blobs were rows of the daemon's own database."""
     if not await database.transact(lambda db: inspect(db).has_table("blobs")):
         return

@@ -29,7 +29,7 @@ _LOOK_UP = 1000
 _READ_BYTES = 4 << 20
 
 
-class Content:
+class ContentStore:
     def __init__(self, directory: Path) -> None:
         self.packs, self.pins = Packs(directory), Pins()
         self._database = Database(directory / INDEX, "sandboxd.storage.content")

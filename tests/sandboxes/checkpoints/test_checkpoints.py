@@ -71,7 +71,10 @@ def test_closed_files_are_kept_and_special_ones_are_named(daemon, box, new_box, 
     box.exec(f"{look}; mkfifo fifo; echo new | tee secret shut/a; chmod 0 secret shut")
     result = box.fork(new_box().thread).exec(look)
     assert result.stdout == "0\n0\nnew\nnew\n" and result.notices[0].endswith("gone: fifo.")
-    assert "not kept: fifo" in daemon.cli("export", box.thread, tmp_path / "t.tar").stderr
+    assert (
+        "cannot hold these, such as sockets and FIFOs: fifo"
+        in daemon.cli("export", box.thread, tmp_path / "t.tar").stderr
+    )
     assert box.checkpoints.restore(first.id).skipped == ["fifo"]
     assert box.exec(look).stdout == "0\n0\nold\nold\nfifo\n"
 

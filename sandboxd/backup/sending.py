@@ -10,12 +10,13 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sandboxd.config.files import is_toml
 from sandboxd.config.settings import DaemonSettings
 from sandboxd.errors import Conflict, DiskFull
 from sandboxd.protocol import discovery
 from sandboxd.storage import tables
 from sandboxd.storage.content.packs import path_in
-from sandboxd.storage.content.store import DIRECTORY, INDEX, Content
+from sandboxd.storage.content.store import DIRECTORY, INDEX, ContentStore
 from sandboxd.storage.database import DATABASE, Database
 from sandboxd.transfer import tar
 from sandboxd.transfer.disk import chunks, open_regular
@@ -23,9 +24,9 @@ from sandboxd.transfer.disk import chunks, open_regular
 from .directory import FORMAT, MANIFEST, RECORDS_PREFIX, digest_of
 
 
-class Source:
+class BackupSender:
     def __init__(
-        self, settings: DaemonSettings, database: Database, content: Content, daemon_id: str
+        self, settings: DaemonSettings, database: Database, content: ContentStore, daemon_id: str
     ) -> None:
         self._settings, self._database, self._content = settings, database, content
         self.daemon_id = daemon_id
@@ -82,7 +83,7 @@ class Source:
 
 
 def _toml_files(directory: Path, name: str) -> Iterator[tuple[str, Path]]:
-    for path in directory.glob("[!.#]*.[tT][oO][mM][lL]"):
+    for path in filter(is_toml, directory.glob("*")):
         yield f"{name}/{path.name}", path
 
 
