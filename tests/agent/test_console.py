@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from sandboxd.host.packages import install
+from sandboxd.host.packages import can_install, install
 from tests.harness import ROOT
 from tests.harness.provider import Step, call, run, with_model
 from tests.harness.watching import finish, texts
@@ -20,6 +20,7 @@ expect.set_options(timeout=20_000)
 @pytest.fixture(scope="module")
 def browser():
     if not shutil.which("chromium"):
+        assert can_install(), "Install Chromium: `sudo apt-get install chromium fonts-dejavu-core`."
         install("chromium", "fonts-dejavu-core")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -1,7 +1,10 @@
 """What tests and benchmarks start for themselves: daemons, engines and origin servers."""
 
+import os
 import time
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 """The top of the repository."""
@@ -14,3 +17,9 @@ def until(condition, seconds=30, complaint="The condition never came true."):
         assert time.monotonic() < deadline, complaint() if callable(complaint) else complaint
         time.sleep(0.02)
     return value
+
+
+def require_root(purpose):
+    """Skip the test unless it runs as root. `purpose` completes "Only root can ..."."""
+    if os.geteuid() != 0:
+        pytest.skip(f"Only root can {purpose}.")

@@ -5,11 +5,15 @@ import sqlite3
 import subprocess
 from contextlib import closing, contextmanager, suppress
 
+from . import require_root
+
 _SIZE = 1500 << 20  # Checkpoints want 1 GiB free. The image is sparse.
 
 
 @contextmanager
 def small_disk(place):
+    """Mount a new, empty file system at the path `place`, until the block ends."""
+    require_root("mount a small disk on a loop device")
     image = place.with_suffix(".image")
     place.mkdir()
     with image.open("wb") as file:

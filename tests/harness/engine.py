@@ -11,14 +11,14 @@ from pathlib import Path
 import docker
 import psutil
 
-from . import until
+from . import require_root, until
 
 IMAGE = "tiny:latest"
 
 
 class PrivateEngine:
     def __init__(self):
-        assert os.geteuid() == 0, "Only root can start an engine for this test."
+        require_root("start a private Docker engine")
         self._home = Path(tempfile.mkdtemp(prefix="engine-"))  # Short, for its sockets' sake.
         self.env = {"DOCKER_HOST": f"unix://{self._home}/socket"}
         (self._home / "config").write_text("{}")

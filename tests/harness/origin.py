@@ -1,21 +1,58 @@
 """Servers on loopback for sandboxes to reach, under names from the policy's [hosts]."""
 
+import os
+import socket
 import socketserver
+import tempfile
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 
+from .containers import helper_container
+
+_FIRST_UNPRIVILEGED_PORT = 1024
+_LISTEN_AND_HAND_OVER = """
+import socket, sys
+listener = socket.create_server((sys.argv[1], int(sys.argv[2])))
+with socket.socket(socket.AF_UNIX) as channel:
+    channel.connect("/handover/socket")
+    socket.send_fds(channel, [b"."], [listener.fileno()])
+"""
+
+
+def _listen(host, port):
+    """Return a listening socket. For a port that only root may bind, a container makes it."""
+    if port == 0 or port >= _FIRST_UNPRIVILEGED_PORT:
+        return socket.create_server((host, port), backlog=256)
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        socket.create_server(f"{directory}/socket", family=socket.AF_UNIX) as handover,
+    ):
+        command = ["python3", "-c", _LISTEN_AND_HAND_OVER, host, str(port)]
+        volumes = [f"{directory}:/handover"]
+        with helper_container(command, network_mode="host", volumes=volumes) as output:
+            complaint = b"".join(output).decode()
+        assert not complaint, complaint
+        with handover.accept()[0] as channel:
+            _, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+    os.set_inheritable(descriptors[0], False)
+    return socket.socket(fileno=descriptors[0])
+
 
 class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-    request_queue_size = 256
+    """A server with `files` for its handler to serve, and a list of what the handler has `seen`."""
 
-    allow_reuse_address = True
+    daemon_threads = True
 
     def __init__(self, handler, tls, address):
-        super().__init__(address, handler)
+        super().__init__(address, handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = _listen(*address)
+        self.server_address = self.socket.getsockname()
+        self.port = self.server_address[1]
         self.files = {}
-        self.port, self.seen, self._tls = self.server_address[1], [], tls
+        self.seen = []
+        self._tls = tls
 
     def finish_request(self, request, address):
         with suppress(OSError):  # Refused clients leave abruptly.
@@ -27,6 +64,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 @contextmanager
 def serving(handler, tls=None, address=("127.0.0.1", 0)):
+    """Serve with this handler class until the block ends. `tls` is a server's SSL context."""
     with _Server(handler, tls, address) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:

@@ -1,7 +1,8 @@
 """Looks at a sandbox's files from outside, as root, so that closed ones are seen too."""
 
 import json
-from pathlib import Path
+
+from .containers import helper_container
 
 TREE = r"""
 mkdir -p d/empty closed; echo one >d/a; head -c 3000000 /dev/urandom >big; : >nothing
@@ -45,6 +46,18 @@ def describe(daemon, box, paths):
     return json.loads(daemon.container(box).exec_run(command, workdir="/home/user").output)
 
 
-def home_of(daemon, box):
-    """Where the engine has its working files. Looking there is no use of the sandbox."""
-    return Path(daemon.docker.volumes.get(box.info().container).attrs["Mountpoint"])
+def script_beside(box, script):
+    """Run a bash script on the sandbox's working files, in another container.
+
+    The daemon does not see this, so it neither wakes the sandbox nor waits for it. Use the result
+    in a `with` statement, which yields the script's output in chunks.
+    """
+    volumes = [f"{box.info().container}:/files"]  # A sandbox's volume has its container's name.
+    options = {"volumes": volumes, "working_dir": "/files", "network_mode": "none"}
+    return helper_container(["bash", "-c", script], **options)
+
+
+def output_beside(box, script):
+    """Run a script as `script_beside` does, wait for its end, and return its output."""
+    with script_beside(box, script) as output:
+        return b"".join(output).decode()

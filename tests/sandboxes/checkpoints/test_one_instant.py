@@ -6,7 +6,7 @@ import pytest
 
 from sandboxd import Client, errors
 from tests.harness import until
-from tests.harness.trees import home_of
+from tests.harness.trees import script_beside
 
 SQLITE_WRITER = """
 import os, sqlite3
@@ -171,12 +171,13 @@ def test_a_restore_that_is_cut_off_is_finished(start_daemon):
     daemon = start_daemon()
     box = daemon.client.sandbox("t")
     old, _ = fill(box, "old"), fill(box, "new")
-    first_file = home_of(daemon, box) / "t/1"
-    with ThreadPoolExecutor() as threads:
+    watch = "echo watching; until grep -sqx old t/1; do :; done; echo restoring"
+    with ThreadPoolExecutor() as threads, script_beside(box, watch) as output:
+        assert next(output) == b"watching\n"
         call = threads.submit(
             Client(daemon.url, daemon.token).sandbox("t").checkpoints.restore, old
         )
-        until(lambda: read_if_there(first_file) == "old\n")
+        assert next(output) == b"restoring\n"
         daemon.restart()
         with pytest.raises(errors.ConnectionLost):
             call.result()
@@ -192,15 +193,9 @@ def test_a_restore_that_is_cut_off_before_it_changes_a_file_says_so(start_daemon
     box.run_python("class Stuck:\n    def __reduce__(self): open('gate').read()\nx = Stuck()")
     with ThreadPoolExecutor() as threads:
         threads.submit(Client(daemon.url, daemon.token).sandbox("t").checkpoints.restore, first.id)
-        with (home_of(daemon, box) / "gate").open("w"):  # It opens once the variables are saved.
+        with script_beside(box, "exec 3>gate; echo opened; sleep infinity") as output:
+            assert next(output) == b"opened\n"  # The gate opens while the variables are saved.
             daemon.restart()
             result = box.exec("ls later")
             box.files.remove("gate")
     assert result.exit_code == 0 and "was not restored" in result.notices[0]
-
-
-def read_if_there(path):
-    try:
-        return path.read_text()
-    except FileNotFoundError:
-        return None

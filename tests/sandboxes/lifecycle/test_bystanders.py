@@ -8,7 +8,7 @@ import pytest
 from sandboxd import AsyncClient, Client
 from tests.harness import until
 from tests.harness.provider import with_model
-from tests.harness.trees import home_of
+from tests.harness.trees import output_beside
 
 FLOOD = "read; head -c 80M /dev/zero; touch done"
 SLOW_TO_SAVE = """
@@ -56,13 +56,12 @@ def hold_up_its_sleep(box):
     box.sleep()  # Or it would count as working for a while.
 
 
-def is_saving(daemon, box):
-    return (home_of(daemon, box) / "saving").exists()
+def is_saving(box):
+    return output_beside(box, "ls saving") == "saving\n"
 
 
-def let_it_sleep(daemon, box):
-    with (gate := home_of(daemon, box) / "gate").open("w"):
-        gate.unlink()
+def let_it_sleep(box):
+    assert output_beside(box, "rm gate >gate") == ""  # Its reader goes on when rm ends.
 
 
 def test_a_new_thread_does_not_wait_for_a_strangers_variables(start_daemon):
@@ -70,9 +69,9 @@ def test_a_new_thread_does_not_wait_for_a_strangers_variables(start_daemon):
     slow, small, new = map(daemon.client.sandbox, ["slow", "small", "new"])
     hold_up_its_sleep(slow)
     small.exec("true")
-    assert new.exec("true").exit_code == 0 and is_saving(daemon, slow)
+    assert new.exec("true").exit_code == 0 and is_saving(slow)
     assert small.info().state == "deep-asleep"
-    let_it_sleep(daemon, slow)
+    let_it_sleep(slow)
 
 
 def test_several_leave_at_once(start_daemon):
@@ -82,9 +81,9 @@ def test_several_leave_at_once(start_daemon):
         hold_up_its_sleep(box)
     with ThreadPoolExecutor() as threads:
         calls = [threads.submit(daemon.client.sandbox(thread).exec, "true") for thread in "cd"]
-        until(lambda: all(is_saving(daemon, box) for box in leaving))
+        until(lambda: all(is_saving(box) for box in leaving))
         for box in leaving:
-            let_it_sleep(daemon, box)
+            let_it_sleep(box)
     assert [call.result().exit_code for call in calls] == [0, 0]
 
 
