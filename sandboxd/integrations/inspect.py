@@ -22,6 +22,8 @@ _SCRIPT = "import os, sys\npath = sys.argv[1]\ntry: {}\nexcept OSError as e: sys
 
 @sandboxenv(name="sandboxd")
 class Sandboxd(SandboxEnvironment):
+    """The sandbox of one sample. It is made for the sample, and deleted afterwards."""
+
     def __init__(self, client: AsyncClient, thread: str) -> None:
         super().__init__()
         self.client, self.box = client, client.sandbox(thread)
@@ -48,11 +50,11 @@ class Sandboxd(SandboxEnvironment):
             await ours.client.close()
 
     async def _run(self, command: list[str], user: str | None, **options: Any) -> Result:
+        """Run a command as any user. The daemon knows only two, so root switches to the others."""
         if user not in (None, "user", "root"):
             command = ["runuser", "-u", str(user), "--", *command]
-        return await self.box.exec(
-            command, user="user" if user in (None, "user") else "root", **options
-        )
+        starts_as: Literal["user", "root"] = "user" if user in (None, "user") else "root"
+        return await self.box.exec(command, user=starts_as, **options)
 
     async def exec(
         self,
@@ -79,12 +81,16 @@ class Sandboxd(SandboxEnvironment):
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
         return ExecResult(not result.exit_code, result.exit_code, result.stdout, result.stderr)
 
-    async def _as(self, user: str, file: str, code: str, stdin: bytes | None = None) -> bytes:
-        """The file calls have the default user's permissions, so another's go through Python."""
-        script = _SCRIPT.format(code)
-        result = await self._run(
-            ["python3", "-Ic", script, file], user, stdin=stdin, max_output=_MAX_OUTPUT
-        )
+    async def _run_python_as(
+        self, user: str, file: str, code: str, stdin: bytes | None = None
+    ) -> bytes:
+        """Run a line of Python as this user, with `file` in `path`, and return its stdout.
+
+        This is how another user reads or writes a file, because the client's file calls have the
+        default user's permissions.
+        """
+        command = ["python3", "-Ic", _SCRIPT.format(code), file]
+        result = await self._run(command, user, stdin=stdin, max_output=_MAX_OUTPUT)
         if result.truncated:
             raise OutputLimitExceededError(f"{_MAX_OUTPUT >> 20} MiB", None)
         if result.exit_code:
@@ -95,12 +101,12 @@ class Sandboxd(SandboxEnvironment):
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         data = contents.encode() if isinstance(contents, str) else contents
-        if not user:
-            return await self.box.files.write(file, data)
-        code = "os.makedirs(os.path.dirname(path) or '.', exist_ok=True)"
-        code += "; open(path, 'wb', 0).write(sys.stdin.buffer.read())"
-        await self._as(user, file, code, data)
-        return None
+        if user:
+            code = "os.makedirs(os.path.dirname(path) or '.', exist_ok=True)"
+            code += "; open(path, 'wb', 0).write(sys.stdin.buffer.read())"
+            await self._run_python_as(user, file, code, data)
+        else:
+            await self.box.files.write(file, data)
 
     @overload
     async def read_file(
@@ -115,9 +121,8 @@ class Sandboxd(SandboxEnvironment):
     ) -> str | bytes:
         most = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         if user:
-            content = await self._as(
-                user, file, f"sys.stdout.buffer.write(open(path, 'rb').read({most + 1}))"
-            )
+            code = f"sys.stdout.buffer.write(open(path, 'rb').read({most + 1}))"
+            content = await self._run_python_as(user, file, code)
         else:
             content = await self.box.files.read(file, length=most + 1)
         if len(content) > most:

@@ -1,4 +1,4 @@
-"""A workspace backend for pydantic-ai. A `WorkspaceRef`'s id is a thread's."""
+"""A workspace backend for pydantic-ai. The id in a `WorkspaceRef` is a thread's id."""
 
 import asyncio
 import errno
@@ -26,7 +26,11 @@ _MAX_OUTPUT = 10 << 20
 
 
 class SandboxdWorkspace:
-    """Without a ref it makes a sandbox on first use. Delete it with `client.sandbox(ref.id)`."""
+    """A sandbox as a pydantic-ai workspace.
+
+    Without `ref`, it makes a sandbox from `template` on first use. That sandbox stays until you
+    call `client.sandbox(workspace.ref.id).delete()`.
+    """
 
     def __init__(
         self, client: AsyncClient, ref: WorkspaceRef | None = None, template: str | None = None
@@ -36,9 +40,10 @@ class SandboxdWorkspace:
 
     @asynccontextmanager
     async def _sandbox(self) -> AsyncIterator[AsyncSandbox]:
+        """Give the sandbox. If it is gone or fails, raise pydantic-ai's error for that."""
         try:
             if self.ref:
-                await self._box.info()  # Or one that has been deleted would be made anew, empty.
+                await self._box.info()  # Fail if it was deleted. Other calls would make it anew.
             else:
                 await self._box.wake(template=self._template)
                 self.ref = WorkspaceRef(provider="sandboxd", id=self._box.thread)
@@ -93,11 +98,11 @@ class SandboxdWorkspace:
         entries = []
         async with self._sandbox() as box:
             for info in await box.files.list(path):
-                whole = posixpath.join(path, info.name)
+                child = posixpath.join(path, info.name)
                 if info.kind == "symlink":
-                    with suppress(OSError):  # It leads nowhere.
-                        info = await box.files.stat(whole)
-                entries.append(_entry(whole, info))
+                    with suppress(OSError):  # The link is broken.
+                        info = await box.files.stat(child)
+                entries.append(_entry(child, info))
         return entries
 
     async def make_dir(self, path: str) -> None:

@@ -1,4 +1,4 @@
-"""Runs a model's commands and cells. One that takes long gives the model its turn back."""
+"""Runs a model's commands and cells. If one takes long, the model goes on while it runs."""
 
 import asyncio
 import re
@@ -20,7 +20,7 @@ COMMAND_HELP = (
     " make folders, check what is installed. Each starts in /home/user in a new shell, so `cd` and"
     " `export` do not last."
 )
-_NOT_KEPT = (
+_SHELL_IS_NOT_KEPT = (
     "[The next command starts in /home/user in a new shell. Repeat `cd`, `export` or `source` in"
     " that command, or add them to ~/.bashrc.]"
 )
@@ -33,11 +33,11 @@ _STOP_SECONDS = 3
 _MAX_REMEMBERED = 1000
 
 Patience = Callable[[], Coroutine[Any, Any, object]]
-"""Returns when the model should stop waiting."""
+"""A function that returns when the model should stop waiting for a command."""
 
 
 class Commands:
-    """Remembers how much of each running command's output the model has read.
+    """Runs commands, and remembers how much of each one's output the model has read.
 
     After a restart that is forgotten, and the model gets the output from its start.
     """
@@ -45,11 +45,11 @@ class Commands:
     def __init__(self, max_output: int = 10 << 20) -> None:
         """`max_output` is how many bytes of each stream the sandbox keeps."""
         self._max_output = max_output
-        self._read: dict[tuple[str, str], tuple[int, int]] = {}
+        self._offsets: dict[tuple[str, str], tuple[int, int]] = {}
 
     def offsets(self, box: AsyncSandbox, id: str) -> tuple[int, int]:
-        """Where the unread part of its stdout and its stderr begins."""
-        return self._read.get((box.thread, id), (0, 0))
+        """Return where the unread parts of a command's stdout and stderr begin."""
+        return self._offsets.get((box.thread, id), (0, 0))
 
     async def run(
         self, box: AsyncSandbox, id: str, command: str, timeout: float | None, patience: Patience
@@ -59,30 +59,32 @@ class Commands:
         work = box.exec(
             command, id=id, timeout=timeout, env=env, login=True, max_output=self._max_output
         )
-        report = await self._attend(box, id, work, patience)
+        report = await self._run_or_leave(box, id, work, patience)
         if not report.error and _ENDS_BY_CHANGING_THE_SHELL.search(command.rstrip()[-500:]):
-            report.text += f"\n{_NOT_KEPT}"
+            report.text += f"\n{_SHELL_IS_NOT_KEPT}"
         return report
 
     async def run_cell(
         self, box: AsyncSandbox, id: str, code: str, timeout: float | None, patience: Patience
     ) -> Report:
+        """Run a Python cell or, if it has been started under this id, attach to it."""
         work = box.run_python(code, id=id, timeout=timeout, max_output=self._max_output)
-        report = await self._attend(box, id, work, patience)
+        report = await self._run_or_leave(box, id, work, patience)
         if report.running:
             report.text += "\n[Python runs one cell at a time, so a new one would have to wait.]"
         return report
 
-    async def _attend(
+    async def _run_or_leave(
         self, box: AsyncSandbox, id: str, call: Awaitable[Result], patience: Patience
     ) -> Report:
+        """Report the call's result or, if patience ends first, what it has printed so far."""
         work, waiting = asyncio.ensure_future(call), asyncio.ensure_future(patience())
         try:
             await asyncio.wait([work, waiting], return_when=asyncio.FIRST_COMPLETED)
             while not work.done():
                 waiting.result()
                 with suppress(NotFound):  # The sandbox may still be starting.
-                    return await self._look(box, id)
+                    return await self._report_unread(box, id)
                 await asyncio.wait([work], timeout=0.1)
             return await report_of(work.result())
         finally:
@@ -90,31 +92,32 @@ class Commands:
             waiting.cancel()
 
     async def wait(self, box: AsyncSandbox, id: str, patience: Patience) -> Report:
-        """Report what a command has printed since the model last heard of it."""
+        """Wait until a command or the patience ends, and report what the model has not read."""
         await first_of(box.command(id).wait(), patience())
-        return await self._look(box, id)
+        return await self._report_unread(box, id)
 
     async def stop(self, box: AsyncSandbox, id: str) -> Report:
-        """End a command and all that it started. Gently first, which keeps Python's variables."""
+        """End a command and all that it started. SIGINT comes first: Python's variables stay."""
         command = box.command(id)
         await command.signal("INT")
         await first_of(command.wait(), seconds=_STOP_SECONDS)
         await command.kill()
         await command.wait()
-        return replace(await self._look(box, id), error=False)  # Its end is what was asked for.
+        return replace(await self._report_unread(box, id), error=False)  # It was meant to end.
 
-    async def _look(self, box: AsyncSandbox, id: str) -> Report:
+    async def _report_unread(self, box: AsyncSandbox, id: str) -> Report:
+        """Report a command's state, with the output that the model has not read yet."""
         command, offsets = box.command(id), self.offsets(box, id)
         info = await command.info()
         stdout, stderr = await _output_between(command, offsets, info)
-        self._read.pop((box.thread, id), None)
+        self._offsets.pop((box.thread, id), None)
         if not info.running:
             return await report_of(
                 replace(await command.wait_for_cell(), stdout=stdout, stderr=stderr)
             )
-        self._read[box.thread, id] = info.stdout_size, info.stderr_size
-        if len(self._read) > _MAX_REMEMBERED:
-            del self._read[next(iter(self._read))]
+        self._offsets[box.thread, id] = info.stdout_size, info.stderr_size
+        if len(self._offsets) > _MAX_REMEMBERED:
+            del self._offsets[next(iter(self._offsets))]
         running = _STILL_RUNNING.format(seconds=info.duration, id=id)
         text = info.report_lines(await drawn(stdout), await drawn(stderr), running)
         return Report(text, running=True, network=info.network)
@@ -123,7 +126,7 @@ class Commands:
 async def _output_between(
     command: AsyncCommand, offsets: tuple[int, int], info: CommandInfo
 ) -> tuple[str, str]:
-    """Its stdout and its stderr, from these offsets to the sizes that `info` gives."""
+    """Return a command's stdout and stderr, from these offsets up to the sizes in `info`."""
     places = {"stdout": offsets[0], "stderr": offsets[1]}
     ends = {"stdout": info.stdout_size, "stderr": info.stderr_size}
     data = {"stdout": bytearray(), "stderr": bytearray()}

@@ -21,6 +21,8 @@ _MAX_LISTED, _MAX_NAMED = 1000, 100
 
 @dataclass(frozen=True)
 class Text:
+    """The text of a file, and how the file encodes it."""
+
     path: str
     text: str
     encoding: str
@@ -29,15 +31,18 @@ class Text:
     big_endian: bool
 
     def encode(self, text: str) -> bytes:
-        """Another text, in the form that this file has."""
+        """Return another text in this file's encoding and byte order."""
         if self.big_endian:  # Python writes the byte order of this machine, unless told.
             return f"\ufeff{text}".encode(f"{self.encoding}-be")
         return text.encode(self.encoding)
 
 
 async def read(box: AsyncSandbox, path: str) -> Text | images.Prepared:
-    """The content decides what a file is, not its name."""
-    path, content = await head(box, path, MAX_TEXT + 1)
+    """Return a file as text or as an image, going by its content and not by its name.
+
+    For any other file this raises `Invalid`, which tells the model what the file is.
+    """
+    path, content = await _read_start(box, path, MAX_TEXT + 1)
     if images.is_image(content):
         if len(content) > MAX_TEXT:
             content = await whole(box, path, images.MAX_FILE)
@@ -54,7 +59,7 @@ async def read(box: AsyncSandbox, path: str) -> Text | images.Prepared:
 
 
 def text_of(content: bytes, is_whole: bool) -> str | None:
-    """The text of a file or of its start. None unless it is UTF-8, UTF-16 or UTF-32."""
+    """Decode a file or, unless `is_whole`, its start. Return None unless it is Unicode text."""
     decoder = codecs.getincrementaldecoder(json.detect_encoding(content))()
     try:
         text = decoder.decode(content, final=is_whole)
@@ -64,7 +69,8 @@ def text_of(content: bytes, is_whole: bool) -> str | None:
 
 
 async def whole(box: AsyncSandbox, path: str, most: int) -> bytes:
-    path, content = await head(box, path, most + 1)
+    """Return all of a file's bytes, or raise `Invalid` if it has more than `most`."""
+    path, content = await _read_start(box, path, most + 1)
     if len(content) > most:
         raise too_large(path, most)
     return content
@@ -74,8 +80,8 @@ def too_large(path: str, most: int) -> Invalid:
     return Invalid(f"{path} is larger than {most:,} bytes. Use a command on it.")
 
 
-async def head(box: AsyncSandbox, path: str, length: int) -> tuple[str, bytes]:
-    """A file's exact path, and its first bytes. An error says what the model may have meant."""
+async def _read_start(box: AsyncSandbox, path: str, length: int) -> tuple[str, bytes]:
+    """Return a file's exact path and first bytes. An error says what the model may have meant."""
     path = await resolved(box, path)
     try:
         return path, await box.files.read(path, length=length)
@@ -96,7 +102,7 @@ async def head(box: AsyncSandbox, path: str, length: int) -> tuple[str, bytes]:
 
 
 async def resolved(box: AsyncSandbox, path: str) -> str:
-    """The path that a model means. It writes `~` as for a shell, and a name as that looks.
+    """Return the path that a model means: `~` is expanded, and a name that looks the same counts.
 
     Nobody can see, or type, the odd space that macOS puts in a screenshot's name.
     """
@@ -110,10 +116,12 @@ async def resolved(box: AsyncSandbox, path: str) -> str:
 
 
 def _as_seen(name: str) -> str:
+    """Return a form of the name that is the same for all names which look alike."""
     return re.sub(r"\s", " ", unicodedata.normalize("NFC", name))
 
 
 async def _names(box: AsyncSandbox, folder: str) -> list[str]:
+    """Return the names in a folder, or none if it cannot be listed."""
     try:
         return [file.name for file in await box.files.list(folder or ".", limit=_MAX_LISTED)]
     except OSError:

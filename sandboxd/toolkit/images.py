@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 MAX_FILE = 30 << 20
 MAX_PIXELS = 64_000_000
 _LONGEST_SIDE = 1568
-_LARGEST = 550_000  # So that the twenty which a message may have fit in one request.
+_MAX_PREPARED_BYTES = 550_000  # A message may have twenty images, which must fit in one request.
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 
@@ -22,18 +22,21 @@ def is_image_name(name: str) -> bool:
 
 
 def is_image(content: bytes) -> bool:
-    """By its first bytes, as a name can be wrong."""
+    """Return whether a file's first bytes are those of an image. Its name could be wrong."""
     return bool(_SIGNATURE.match(content))
 
 
 def prepare(content: bytes) -> Prepared | None:
-    """The image written anew. None if it is broken or has too many pixels. This blocks."""
+    """Return the image scaled down and encoded again, or None if it is broken or too large.
+
+    This blocks, so call it on a thread.
+    """
     try:
         with Image.open(io.BytesIO(content), formats=["PNG", "JPEG", "GIF", "WEBP"]) as original:
             if original.width * original.height > MAX_PIXELS:
                 return None
             ImageOps.exif_transpose(original, in_place=True)
-            # These scale well as they are, which spares a copy at full size.
+            # These modes scale well without conversion, which spares a copy at full size.
             image = original if original.mode in ("RGB", "RGBA", "L") else original.convert("RGBA")
             if "transparency" in image.info:
                 image = image.convert("RGBA")
@@ -44,6 +47,6 @@ def prepare(content: bytes) -> Prepared | None:
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     for kind, options in (("png", {}), ("jpeg", {"quality": 80}), ("jpeg", {"quality": 40})):
         flat.save(saved := io.BytesIO(), kind, **options)
-        if saved.tell() <= _LARGEST:
+        if saved.tell() <= _MAX_PREPARED_BYTES:
             break
     return {"type": f"image/{kind}", "base64": base64.b64encode(saved.getvalue()).decode()}

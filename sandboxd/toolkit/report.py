@@ -22,15 +22,19 @@ _QUICK_TO_DRAW = 10_000
 
 @dataclass
 class Report:
+    """The result of a tool call, for a model."""
+
     text: str
     error: bool = False
     images: list[Prepared] = field(default_factory=list)
     running: bool = False
+    """Whether the command is still running."""
     network: list[Blocked] = field(default_factory=list)
+    """The hosts that the command was kept from reaching."""
 
 
 async def prepared(contents: list[str]) -> tuple[list[Prepared], list[str]]:
-    """From images in base64: those that a model can be shown, and notes on the others."""
+    """Return those of the base64 images that a model can be shown, and notes on the others."""
 
     def prepare(content: str) -> Prepared | None:
         try:
@@ -46,13 +50,14 @@ async def prepared(contents: list[str]) -> tuple[list[Prepared], list[str]]:
 
 
 async def drawn(output: str) -> str:
+    """Return `as_last_drawn(output)`, without holding up the event loop for a long output."""
     if len(output) < _QUICK_TO_DRAW:
         return as_last_drawn(output)
     return await asyncio.to_thread(as_last_drawn, output)
 
 
 def _in_words(output: Output) -> str:
-    """The text of something that a cell displayed or, if it has none, what it was."""
+    """Return the text of something that a cell displayed or, if it has none, say what it was."""
     if output.text is not None and not _PLACEHOLDER.fullmatch(output.text):
         return output.text
     for kind in _TEXT_KINDS:
@@ -67,8 +72,10 @@ def _in_words(output: Output) -> str:
 
 
 async def report_of(result: Result) -> Report:
-    """Of a command or a cell that has ended."""
-    lines, pictures, raised = list[str](), list[str](), ""
+    """Return the report of a command or a cell that has ended."""
+    lines: list[str] = []
+    pictures: list[str] = []
+    raised = ""
     if isinstance(result, PythonResult):
         for output in result.outputs:
             if kind := next((kind for kind in _IMAGE_KINDS if kind in output.data), None):

@@ -10,7 +10,7 @@ _SCREEN_SIZE = 500  # The cursor goes back over no more rows or columns than thi
 
 
 def both_ends(text: str, most: int, where: str = "") -> str:
-    """Up to `most` characters of the text. `where` says how to get the rest."""
+    """Cut the middle out of a text of over `most` characters. `where` says how to get the rest."""
     if len(text) <= most:
         return text
     middle = f"\n[... {len(text) - most:,} characters cut.{where} ...]\n"
@@ -18,13 +18,13 @@ def both_ends(text: str, most: int, where: str = "") -> str:
 
 
 def fenced(text: str) -> str:
-    """As a block of code in Markdown, which nothing in the text can end."""
+    """Return the text as a Markdown code block, which nothing in the text can end."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
 class _Line:
-    """A line of output, in the drafts that carriage returns and cursor movements divide."""
+    """A line of output. Each carriage return or cursor movement begins a new draft of it."""
 
     def __init__(self) -> None:
         self.drafts: list[list[str]] = [[]]
@@ -32,6 +32,7 @@ class _Line:
         self.cursor_returned = False
 
     def erase(self, count: int) -> None:
+        """Remove the last characters, as backspaces do."""
         pieces = self.drafts[-1]
         if pieces and len(pieces[-1]) <= _SCREEN_SIZE:
             pieces[-1] = pieces[-1][:-count]
@@ -45,7 +46,10 @@ class _Line:
 
 
 def _is_progress(drafts: list[str], written: list[str]) -> bool:
-    """Data has carriage returns too: from Windows inside a line, and from old Macs after each."""
+    """Guess whether a line's drafts are a progress bar. `written` are those that are not blank.
+
+    Data has carriage returns too: from Windows inside a line, and from old Macs after each.
+    """
     if len(written) < 3:
         return False
     one, other = written[len(written) // 2 - 1 : len(written) // 2 + 1]
@@ -55,7 +59,7 @@ def _is_progress(drafts: list[str], written: list[str]) -> bool:
 
 
 def as_last_drawn(output: str) -> str:
-    """The output without colours, and with each progress bar in its last state."""
+    """Return the output without colours, and with each progress bar in its last state."""
     if not _NEEDS_DRAWING.search(output):
         return output
     scrolled_off, lines, row, at_start = list[str](), [_Line()], 0, False
