@@ -1,4 +1,4 @@
-"""Background tasks, each with a name and an owner, and a way for them to wait for news."""
+"""Background tasks, each with a name and an owner, and a way for them to wait for changes."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Tasks:
-    """Unlike a TaskGroup, one that fails is logged and leaves the others running."""
+    """A set of background tasks. Unlike in a TaskGroup, one that fails is only logged."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -21,6 +21,7 @@ class Tasks:
         return len(self._tasks)
 
     def start(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task. If it fails, the log says "Could not NAME", so begin `name` with a verb."""
         task = asyncio.create_task(work, name=name)
         self._tasks.add(task)
         task.add_done_callback(self._done)
@@ -33,17 +34,19 @@ class Tasks:
             log.error("Could not %s: %s", task.get_name(), error, exc_info=unexpected)
 
     async def wait(self) -> None:
+        """Wait until all tasks have ended, also those that start meanwhile."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
     async def cancel(self) -> None:
+        """Cancel all tasks, and wait until they have ended."""
         for task in self._tasks:
             task.cancel()
         await self.wait()
 
 
 async def repeat(name: str, work: Callable[[], Awaitable[object]], interval: float) -> None:
-    """For ever. A failure is logged once for as long as it lasts."""
+    """Call `work` for ever, `interval` seconds apart. A failure that repeats is logged once."""
     complaint = None
     while True:
         try:
@@ -51,12 +54,16 @@ async def repeat(name: str, work: Callable[[], Awaitable[object]], interval: flo
             complaint = None
         except Exception as error:
             if str(error) != complaint:
-                log.warning("Cannot %s: %s", name, complaint := str(error))
+                complaint = str(error)
+                log.warning("Cannot %s: %s", name, complaint)
         await asyncio.sleep(interval)
 
 
 async def first_of(*works: Coroutine[Any, Any, object], seconds: float | None = None) -> None:
-    """Run these until one ends or the time is up, and raise its error if it failed."""
+    """Run the coroutines until one ends or the time is up, and cancel the rest.
+
+    If the one that ended failed, its error is raised.
+    """
     tasks = [asyncio.create_task(work, name=repr(work)) for work in works]
     try:
         done, _ = await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -69,7 +76,11 @@ async def first_of(*works: Coroutine[Any, Any, object], seconds: float | None = 
 
 
 class Changes:
-    """`async for` over this turns at once, and then whenever something has changed since."""
+    """Lets tasks wait for changes.
+
+    `async for _ in changes` runs its body at once, and again whenever `announce` has been called
+    since the body last began.
+    """
 
     def __init__(self) -> None:
         self._next = asyncio.Event()

@@ -1,9 +1,9 @@
 """A backup's directory.
 
 `packs/` has the content, which never changes, so each backup adds only the new packs.
-`records-TIME/` has the databases, the first token, the policies and the templates. `backup.json`
-names the records and packs that make the backup. It is replaced last, so a backup that is cut off
-leaves the one before.
+`records-TIME/` has the databases, the first admin token, the policies and the templates.
+`backup.json` names the records and packs that make the backup. It is replaced last, so a backup
+that is cut off leaves the one before.
 """
 
 import fcntl
@@ -25,22 +25,26 @@ from sandboxd.transfer.archive import unpack
 
 FORMAT = 1
 MANIFEST, RECORDS_PREFIX = "backup.json", "records-"
-_RECORDS = f"{RECORDS_PREFIX}????????T??????.??????"
+_RECORDS_GLOB = f"{RECORDS_PREFIX}????????T??????.??????"
 _PACK_OR_PART = re.compile(r"[0-9a-f]{64}|\.sandboxd-.*")
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 RelativePath = Annotated[str, Field(pattern=r"^[^./][^/]*(/[^./][^/]*)*$")]
 
 
-class Manifest(BaseModel):
+class BackupManifest(BaseModel):
+    """The content of `backup.json`."""
+
     format: int
     daemon: str
+    """The id of the daemon that was backed up."""
     taken_at: datetime
     records: RelativePath
+    """The name of this backup's `records-TIME` directory."""
     files: dict[RelativePath, Digest]
-    """What is in `records`."""
+    """The SHA-256 of each file in that directory."""
     packs: dict[Digest, int]
-    """With their sizes."""
+    """The size of each pack, by its name."""
 
 
 def digest_of(path: Path) -> str:
@@ -49,12 +53,14 @@ def digest_of(path: Path) -> str:
 
 
 def is_whole(path: Path, digest: str) -> bool:
+    """Return whether the file exists and has this SHA-256."""
     return path.is_file() and digest_of(path) == digest
 
 
-def read_manifest(directory: Path) -> Manifest | None:
+def read_manifest(directory: Path) -> BackupManifest | None:
+    """Return the directory's manifest, or None if it has none."""
     try:
-        manifest = Manifest.model_validate_json((path := directory / MANIFEST).read_bytes())
+        manifest = BackupManifest.model_validate_json((path := directory / MANIFEST).read_bytes())
     except FileNotFoundError:
         return None
     except ValidationError:
@@ -66,6 +72,7 @@ def read_manifest(directory: Path) -> Manifest | None:
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
+    """Keep other backups and restores out of the directory during the block."""
     fd = os.open(directory, os.O_DIRECTORY)
     try:
         try:
@@ -78,34 +85,38 @@ def locked(directory: Path) -> Iterator[None]:
 
 
 class Backup:
-    """The backup in a directory, and its replacement by a newer one. Hold the lock meanwhile."""
+    """The backup in a directory, which a newer one can replace. Use it within `locked`."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self.manifest = read_manifest(directory)
-        ours = {path for name in (_RECORDS, "packs", "lost+found") for path in directory.glob(name)}
+        ours = {
+            path for name in (_RECORDS_GLOB, "packs", "lost+found") for path in directory.glob(name)
+        }
         if not self.manifest and set(directory.iterdir()) - ours:
             raise Conflict(f"{directory} holds other files. Give a backup a directory of its own.")
-        directory.chmod(0o700)  # It has everyone's files, and the first token.
+        directory.chmod(0o700)  # A backup has everyone's files, and the first admin token.
 
     def whole_packs(self) -> set[str]:
-        """Each is read and checked, so that one which has been damaged is fetched again."""
-        return {p.name for p in self._directory.glob("packs/??/[!.]*") if _keep(p, p.name)}
+        """Read all packs and return the names of the whole ones, so the rest are fetched again."""
+        return {p.name for p in self._directory.glob("packs/??/[!.]*") if _sync_if_whole(p, p.name)}
 
-    def replace(self, stream: Iterator[bytes], had: set[str]) -> tuple[Manifest, list[str]]:
-        """Take in what the daemon sends. `had` are the packs that it was told to leave out.
+    def replace(self, stream: Iterator[bytes], had: set[str]) -> tuple[BackupManifest, list[str]]:
+        """Replace the backup by what the daemon sends. `had` are the packs that it leaves out.
 
-        Returns the new manifest, and the packs that the daemon could not send whole.
+        Returns the new manifest, and the names of the packs that the daemon could not send whole.
         """
         self._remove_records(but=self.manifest.records if self.manifest else None)
-        earlier = set(self._directory.glob(_RECORDS))
+        earlier = set(self._directory.glob(_RECORDS_GLOB))
         unpack(stream, str(self._directory))
-        [records] = set(self._directory.glob(_RECORDS)) - earlier
+        [records] = set(self._directory.glob(_RECORDS_GLOB)) - earlier
         manifest = read_manifest(records)
-        if not manifest or not all(_keep(records / n, d) for n, d in manifest.files.items()):
+        if not manifest or not all(
+            _sync_if_whole(records / n, d) for n, d in manifest.files.items()
+        ):
             raise Conflict("The daemon's records arrived damaged. The earlier backup stays.")
         new = {name: path_in(self._directory, name) for name in manifest.packs.keys() - had}
-        damaged = [name for name, path in new.items() if not _keep(path, name)]
+        damaged = [name for name, path in new.items() if not _sync_if_whole(path, name)]
         for path in (records / MANIFEST, *self._directory.glob("**/")):
             sync(path)
         (records / MANIFEST).replace(self._directory / MANIFEST)
@@ -119,13 +130,13 @@ class Backup:
         return manifest, damaged
 
     def _remove_records(self, but: str | None) -> None:
-        for path in self._directory.glob(_RECORDS):
+        for path in self._directory.glob(_RECORDS_GLOB):
             if path.name != but:
                 shutil.rmtree(path)
 
 
-def _keep(path: Path, digest: str) -> bool:
-    """Whether the file is whole. If so, it is on disk when this returns."""
+def _sync_if_whole(path: Path, digest: str) -> bool:
+    """Return whether the file has this SHA-256. If it has, it is on disk when this returns."""
     if whole := is_whole(path, digest):
         sync(path)
     return whole

@@ -1,11 +1,11 @@
-"""Sends the state of a daemon that is serving, as a tar stream for backup/directory.py."""
+"""Sends the state of a running daemon as a tar stream, which directory.py receives."""
 
 import asyncio
 import json
 import os
 import sqlite3
 import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,6 +25,8 @@ from .directory import FORMAT, MANIFEST, RECORDS_PREFIX, digest_of
 
 
 class BackupSender:
+    """The daemon's side of `sandboxd backup`."""
+
     def __init__(
         self, settings: DaemonSettings, database: Database, content: ContentStore, daemon_id: str
     ) -> None:
@@ -32,7 +34,10 @@ class BackupSender:
         self.daemon_id = daemon_id
 
     async def require_successor(self, daemon_id: str, records: str) -> None:
-        """That a backup of this state can replace the one with these names, and lose nothing."""
+        """Raise `Conflict` unless this state can replace an earlier backup and lose nothing.
+
+        `daemon_id` and `records` are from the earlier backup's manifest.
+        """
         if daemon_id != self.daemon_id:
             raise Conflict("That directory holds the backup of another daemon. Use a new one.")
         if not await self._database.read(tables.backups.select().filter_by(records=records)):
@@ -42,11 +47,11 @@ class BackupSender:
             )
 
     async def stream(self, has_packs: set[str]) -> AsyncGenerator[bytes]:
-        """The records in a directory of their own, the packs that the backup lacks, a manifest."""
+        """Yield a tar stream of the records, the packs not in `has_packs`, and the manifest."""
         now = datetime.now(UTC)
         records = f"{RECORDS_PREFIX}{now:%Y%m%dT%H%M%S.%f}"
         await self._database.write(tables.backups.insert().values(records=records))
-        async with self._content.collector.lock:  # All that the records name must stay.
+        async with self._content.collector.lock:  # No blob that the databases name may go.
             with tempfile.TemporaryDirectory(dir=self._content.packs.incoming) as scratch:
                 files = await asyncio.to_thread(self._copy_records, Path(scratch))
                 packs = await asyncio.to_thread(_packs_in, files[f"{DIRECTORY}/{INDEX}"])
@@ -55,7 +60,7 @@ class BackupSender:
                         yield piece
                 digests = await asyncio.to_thread(_digests_of, files)
             for name in packs.keys() - has_packs:
-                # One that is lost here is missed by the backup's check, which names it.
+                # If a pack is lost, the receiver finds that it is missing, and reports it.
                 if (path := self._content.packs.path(name)).exists():
                     async for piece in _file_member(str(path_in(Path(), name)), path):
                         yield piece
@@ -65,9 +70,12 @@ class BackupSender:
         yield tar.END
 
     def _copy_records(self, scratch: Path) -> dict[str, Path]:
-        """By their names in a state directory."""
+        """Copy the databases, the first admin token, the policies and the templates to `scratch`.
+
+        Returns the path of each copy, by the name that the file has in a state directory.
+        """
         state, settings = self._settings.state, self._settings
-        # In this order, whatever one database names is in those that are copied after it.
+        # In this order, whatever one database refers to is in those that are copied after it.
         others = [path.name for path in state.glob("*.db") if path.name != DATABASE]
         databases = [*others, DATABASE, f"{DIRECTORY}/{INDEX}"]
         plain = {discovery.TOKEN: state / discovery.TOKEN}
@@ -82,13 +90,13 @@ class BackupSender:
         return copies
 
 
-def _toml_files(directory: Path, name: str) -> Iterator[tuple[str, Path]]:
-    for path in filter(is_toml, directory.glob("*")):
-        yield f"{name}/{path.name}", path
+def _toml_files(directory: Path, name: str) -> dict[str, Path]:
+    """Return the directory's TOML files, by the paths that they get under `name` in a backup."""
+    return {f"{name}/{path.name}": path for path in directory.glob("*") if is_toml(path)}
 
 
 def _copy_database(path: Path, copy: Path) -> None:
-    """As it is at one instant. Those who write to it do not wait."""
+    """Copy a database as it is at one instant, without making its writers wait."""
     with closing(sqlite3.connect(path)) as database:
         try:
             database.execute("VACUUM INTO ?", (str(copy),))
@@ -99,6 +107,7 @@ def _copy_database(path: Path, copy: Path) -> None:
 
 
 def _packs_in(index: Path) -> dict[str, int]:
+    """Return the name and size of each pack in which this content index has a piece."""
     query = "SELECT name, size FROM packs WHERE EXISTS (SELECT 1 FROM blobs WHERE pack = packs.id)"
     with closing(sqlite3.connect(index)) as database:
         return dict(database.execute(query))
@@ -109,6 +118,7 @@ def _digests_of(files: dict[str, Path]) -> dict[str, str]:
 
 
 async def _file_member(name: str, path: Path) -> AsyncIterator[bytes]:
+    """Yield the file as a member of a tar stream, under this name."""
     with open_regular(str(path)) as file:
         size = os.fstat(file.fileno()).st_size
         yield tar.header(name, size)

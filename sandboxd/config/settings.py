@@ -25,16 +25,20 @@ Directory = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolv
 
 
 def _most_of_the_memory() -> ByteSize:
+    """Return three quarters of the host's memory."""
     return ByteSize(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4)
 
 
 class DaemonSettings(BaseSettings, TemplateOptions):
+    """The settings that docs/operating.md lists, with the values of the default template."""
+
     model_config = SettingsConfigDict(
         env_prefix="SANDBOXD_", env_ignore_empty=True, allow_inf_nan=False
     )
 
     state: Directory = Field(default_factory=default_state)
     state_volume: str | None = None
+    """For a daemon in a container, the engine's volume that has the state directory."""
     host: Literal["127.0.0.1", "0.0.0.0"] = "127.0.0.1"
     public_url: str | None = Field(default=None, pattern=r"^https?://[a-z0-9.-]+(:\d+)?$")
     log_format: Literal["text", "json"] = "text"
@@ -45,9 +49,11 @@ class DaemonSettings(BaseSettings, TemplateOptions):
     reconcile_seconds: float = Field(default=10, gt=0)
 
     max_resident: int = Field(default=500, ge=1)
+    """How many sandboxes may be awake or frozen at once, apart from the pools."""
     memory_budget: ByteSize = Field(default_factory=_most_of_the_memory, gt=0)
 
     hold_seconds: float = Field(default=60, ge=0, le=600)
+    """How long a connection waits for a person to allow or deny its host."""
     upstream_proxy: Annotated[AnyUrl, UrlConstraints(allowed_schemes=["http"])] | None = None
     ca_bundle: FilePath | None = None
     audit_days: float = Field(default=30, gt=0, le=36500)
@@ -68,10 +74,15 @@ class DaemonSettings(BaseSettings, TemplateOptions):
 
 
 def load(**options: object) -> DaemonSettings:
+    """Return the daemon's settings. An option that is not None overrides its variable."""
     return read(DaemonSettings, **options)
 
 
 def read(kind: type[T], **options: object) -> T:
+    """Return settings of this class, or raise `SetupError` naming each variable that is wrong.
+
+    An option that is not None overrides its variable.
+    """
     try:
         return kind(**{k: v for k, v in options.items() if v is not None})  # type: ignore[arg-type]
     except ValidationError as error:

@@ -1,4 +1,7 @@
-"""Templates: what a sandbox is made from. `default` is the settings, and files build on it."""
+"""Reads the templates, which say what a sandbox is made from.
+
+The template `default` starts from the daemon's settings, and every other starts from `default`.
+"""
 
 import tomllib
 from pathlib import Path
@@ -12,8 +15,8 @@ from .files import is_toml
 
 DEFAULT = "default"
 
-Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+NonEmpty = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 
 
 class TemplateOptions(BaseModel):
@@ -21,27 +24,31 @@ class TemplateOptions(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    image: Word | None = None
-    runtime: Word | None = None
+    image: NonEmpty | None = None
+    runtime: NonEmpty | None = None
     memory: ByteSize = Field(default=ByteSize(2 << 30), ge=64 << 20)
     cpus: float = Field(default=2, ge=0.1)
     processes: int = Field(default=1024, ge=128)
     disk: ByteSize = Field(default=ByteSize(10 << 30), ge=16 << 20, lt=1 << 60)
     history: ByteSize | None = Field(default=None, ge=1 << 20, lt=1 << 60)
+    """How much a sandbox's checkpoints may store. None means as much as `disk`."""
     allow_root: bool = False
 
     pool_size: int = Field(default=3, ge=0, le=100)
     idle_seconds: float = Field(default=300, gt=0)
     busy_seconds: float = Field(default=4 * 3600, ge=0)
+    """For how long background work can keep a sandbox awake that nobody uses."""
     deep_sleep_seconds: float | None = Field(default=None, gt=0)
 
 
 class Template(TemplateOptions):
+    """What a sandbox is made from: its image, limits, policy and environment."""
+
     name: str = DEFAULT
     project: str | None = None
-    """The id of the files that its sandbox shares with others, at /project."""
-    policy: Annotated[Word, StringConstraints(to_lower=True)] = DEFAULT
-    env: dict[Variable, str] = Field(default_factory=dict)
+    """The id of the project whose files a sandbox has at /project. No file can set this."""
+    policy: Annotated[NonEmpty, StringConstraints(to_lower=True)] = DEFAULT
+    env: dict[VariableName, str] = Field(default_factory=dict)
 
     @property
     def history_limit(self) -> int:
@@ -49,6 +56,7 @@ class Template(TemplateOptions):
 
 
 def _read(path: Path, base: dict[str, Any]) -> Template:
+    """Read one template's file. `base` has the values for the keys that it leaves out."""
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
@@ -57,19 +65,20 @@ def _read(path: Path, base: dict[str, Any]) -> Template:
     keys = Template.model_fields.keys() - {"name", "project"}
     if len(values) < len(table):
         raise SetupError(f"{path}: A key is there twice, in different letter case.")
-    for key in values.keys() - keys:
-        raise SetupError(f"{path}: Unknown key {key!r}. {suggestion(key, keys)}")
+    if unknown := sorted(values.keys() - keys):
+        raise SetupError(f"{path}: Unknown key {unknown[0]!r}. {suggestion(unknown[0], keys)}")
     try:
         template = Template.model_validate(base | values | {"name": path.stem.lower()})
     except ValidationError as error:
         causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
         raise SetupError(f"{path}: {' '.join(causes)}") from None
-    for key in template.env.keys() & keys:
-        raise SetupError(f"{path}: {key} belongs above [env], which takes in all that follows.")
+    if late := sorted(template.env.keys() & keys):
+        raise SetupError(f"{path}: {late[0]} belongs above [env]. Below it, a key is a variable.")
     return template.model_copy(update={"env": base.get("env", {}) | template.env})
 
 
 def read_templates(directory: Path, settings: TemplateOptions) -> dict[str, Template]:
+    """Return the templates in the directory by name. There is always one named `default`."""
     paths: dict[str, Path] = {}
     for path in sorted(filter(is_toml, directory.glob("*"))):
         if paths.setdefault(path.stem.lower(), path) != path:

@@ -1,4 +1,4 @@
-"""The daemon's database: SQLite in WAL mode, on one thread so that the event loop never waits."""
+"""Opens a SQLite database, migrates it, and runs its transactions off the event loop."""
 
 import asyncio
 import shutil
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import alembic.command
 from alembic.config import Config
@@ -18,14 +18,15 @@ from sqlalchemy.exc import DatabaseError, OperationalError
 
 from sandboxd.errors import DiskFull, SetupError
 
-from .urgent import Urgent
+from .urgent import UrgentStatements
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 DATABASE = "sandboxd.db"
 
-_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
-_ROOM = 16 << 20  # With less, a disk counts as full.
+_DISK_FULL_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+_MIN_FREE_BYTES = 16 << 20  # With less, a disk counts as full.
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
@@ -34,36 +35,43 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
+def _migrate(package: str, connection: Connection) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", f"{package}:migrations")
+    alembic.command.upgrade(config, "head")
+
+
 class Database:
+    """One SQLite file in WAL mode, used on one thread so that the event loop never waits."""
+
     def __init__(
         self, path: Path, package: str = "sandboxd.storage", takes_urgent: bool = False
     ) -> None:
-        """`package` has the migrations. `takes_urgent` prepares for `write_urgently`."""
+        """Open or create the database, and migrate it to today's schema.
+
+        `package` is the Python package that has its `migrations` directory. `takes_urgent` reserves
+        the file that `write_urgently` needs.
+        """
         engine = create_engine(URL.create("sqlite", database=str(path)))
         event.listen(engine, "connect", _configure)
-        # If another program has the file locked, SQLite waits at the start, but fails midway.
+        # SQLite waits for another program's lock only at the start of a transaction, not midway.
         event.listen(engine, "begin", lambda db: db.exec_driver_sql("BEGIN IMMEDIATE"))
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._directory = path.parent
         self.refused = asyncio.Event()
-        """Set when a transaction has failed for lack of room."""
-        self._urgent = Urgent(path.with_suffix(".db-urgent")) if takes_urgent else None
+        """Is set when a transaction has failed because the disk is full."""
+        self._urgent = UrgentStatements(path.with_suffix(".db-urgent")) if takes_urgent else None
         try:
             self._connection = engine.connect()
             self._write_overdue()
-            self._transact(partial(self._migrate, package))
+            self._transact(partial(_migrate, package))
         except CommandError as error:
             raise SetupError(f"A newer sandboxd wrote {path}: {error}") from None
         except DatabaseError as error:
             raise SetupError(f"Cannot open {path}: {error.orig}") from None
 
-    @staticmethod
-    def _migrate(package: str, connection: Connection) -> None:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", f"{package}:migrations")
-        alembic.command.upgrade(config, "head")
-
     def _write_overdue(self) -> None:
+        """Run the urgent statements that had to wait while the disk was full."""
         if self._urgent and (statements := self._urgent.statements):
             self._commit(lambda db: [db.exec_driver_sql(statement) for statement in statements])
             self._urgent.clear()
@@ -78,27 +86,37 @@ class Database:
             with self._connection.begin():
                 return work(self._connection)
         except OperationalError as error:
-            if getattr(error.orig, "sqlite_errorcode", None) in _NO_ROOM:
+            if getattr(error.orig, "sqlite_errorcode", None) in _DISK_FULL_CODES:
                 raise DiskFull from None
             raise
 
     def has_room(self) -> bool:
-        return shutil.disk_usage(self._directory).free > _ROOM
+        """Return whether the database's disk has enough free space to write again."""
+        return shutil.disk_usage(self._directory).free > _MIN_FREE_BYTES
 
-    async def transact(self, work: Callable[[Connection], T]) -> T:
-        """Transactions run in the order they were asked for, and are on disk when they return."""
-        loop = asyncio.get_running_loop()
+    async def transact(
+        self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Call `work` with a connection and these arguments in one transaction. Return its result.
+
+        Transactions run in the order they were asked for, and are on disk when this returns.
+        """
+        future = self._thread.submit(self._transact, lambda db: work(db, *args, **kwargs))
         try:
-            return await loop.run_in_executor(self._thread, self._transact, work)
+            return await asyncio.wrap_future(future)
         except DiskFull:
             self.refused.set()
             raise
 
     async def write(self, *statements: Executable) -> None:
+        """Run the statements in one transaction."""
         await self.transact(lambda connection: [connection.execute(s) for s in statements])
 
     async def write_urgently(self, statement: Delete | Update) -> None:
-        """As `write`, but also on a full disk. The statement's values must be strings."""
+        """Run the statement or, if the disk is full, keep it to be run when there is room.
+
+        Either way it outlasts a restart. The statement's values must be strings.
+        """
 
         def write() -> None:
             try:
@@ -106,13 +124,13 @@ class Database:
                 self._commit(lambda db: db.execute(statement))
             except DiskFull:
                 assert self._urgent
-                whole = statement.compile(self._connection, compile_kwargs={"literal_binds": True})
-                self._urgent.add(str(whole))
+                sql = statement.compile(self._connection, compile_kwargs={"literal_binds": True})
+                self._urgent.add(str(sql))
 
-        await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, write))
+        await asyncio.shield(asyncio.wrap_future(self._thread.submit(write)))
 
     def write_soon(self, *statements: Executable) -> None:
-        """In its turn, for what does no harm if it is lost."""
+        """Queue the statements without waiting. Use this only where losing them does no harm."""
         self._thread.submit(self._transact, lambda db: [db.execute(s) for s in statements])
 
     async def read(self, query: Executable) -> Sequence[Row[Any]]:

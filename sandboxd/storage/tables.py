@@ -1,4 +1,4 @@
-"""The schema. A change here needs a migration beside it."""
+"""The tables of the daemon's database. A change here needs a new step in migrations/versions/."""
 
 import secrets
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 
 class Moment(TypeDecorator[datetime]):
-    """Seconds since 1970, because SQLite's own date type drops the time zone."""
+    """A time, stored as seconds since 1970 because SQLite's date type drops the time zone."""
 
     impl = Double
     cache_ok = True
@@ -43,7 +43,6 @@ def _flag(name: str) -> Column[bool]:
     return Column(name, Boolean, nullable=False, server_default="0")
 
 
-# One row: see daemon/identity.py.
 daemon = Table(
     "daemon",
     metadata,
@@ -51,20 +50,29 @@ daemon = Table(
     Column("origin", String),
     Column("place", String),
 )
+"""One row, which says whose containers are this daemon's. See sandboxd/daemon/identity.py.
+
+`id` labels the containers, `origin` is the id that this state had at first, and `place` is the
+state directory's path as the engine sees it.
+"""
 
 
 def new_identity() -> Executable:
-    """After this, each sandbox is made anew at its next use, from its latest checkpoint."""
+    """Return the statement that gives the daemon a new id, so that it owns no container.
+
+    Each sandbox is then made anew at its next use, from its latest checkpoint.
+    """
     return daemon.update().values(id=secrets.token_hex(8), place=None)
 
 
-# The backups that this state has been sent to. One that is not here is of a later state.
 backups = Table("backups", metadata, Column("records", String, primary_key=True))
+"""The name of each backup made of this state. A backup that is not here is of a later state."""
 
-# See `holders` in content/tables.py.
 content_epochs = Table("content_epochs", metadata, Column("epoch", String, primary_key=True))
+"""The content store's names for the daemon's latest starts. See `holders` in content/tables.py."""
 
 workspaces = Table("workspaces", metadata, Column("name", String, primary_key=True))
+"""The name of each workspace."""
 
 sandboxes = Table(
     "sandboxes",
@@ -80,18 +88,25 @@ sandboxes = Table(
     _flag("restoring_outside"),
     Column("restoring_to", Integer),
     Column("saved_start", String),
-    Column("checkpoints", Integer, nullable=False),  # How many have ever been taken.
+    Column("checkpoints", Integer, nullable=False),
     Column("memory", BigInteger, nullable=False),
     Column("disk", BigInteger),
     Column("created_at", Moment, nullable=False),
     Column("last_used_at", Moment, nullable=False),
     UniqueConstraint("workspace", "thread", name="one_sandbox_per_thread"),
 )
+"""One row for each thread's sandbox.
 
-# What the engine is to remove. Only the id of something that was deleted or never used gets here.
+sandboxd/sandboxes/lifecycle/record.py explains the columns from `policy` to `saved_start`.
+`checkpoints` counts all that have ever been taken, so that no number is used twice.
+"""
+
 removals = Table("removals", metadata, Column("id", String, primary_key=True))
+"""The sandboxes and projects whose containers and volumes are yet to be removed from the engine.
 
-# See sandboxes/remaking.py.
+Only the id of one that was deleted or never used is written here.
+"""
+
 former_sandboxes = Table(
     "former_sandboxes",
     metadata,
@@ -102,11 +117,15 @@ former_sandboxes = Table(
     Column("policy", String),
     Column("denials", JSON, nullable=False),
 )
+"""The template, policy and denials of each deleted sandbox, so that its successor is no looser.
+
+See sandboxd/sandboxes/lifecycle/remaking.py.
+"""
 
 grants = Table(
     "grants",
     metadata,
-    Column("sandbox", ForeignKey("sandboxes.id", ondelete="CASCADE"), index=True),  # Or everyone.
+    Column("sandbox", ForeignKey("sandboxes.id", ondelete="CASCADE"), index=True),
     Column("workspace", String, nullable=False),
     Column("host", String, nullable=False),
     Column("allowed", Boolean, nullable=False),
@@ -114,6 +133,7 @@ grants = Table(
     Column("created_at", Moment, nullable=False),
     Column("expires_at", Moment),
 )
+"""The hosts that someone has allowed or denied: for a sandbox, or else for a whole workspace."""
 
 questions = Table(
     "questions",
@@ -125,6 +145,7 @@ questions = Table(
     Column("command", String, nullable=False),
     Column("asked_at", Moment, nullable=False),
 )
+"""The hosts that a sandbox has tried to reach, and that nobody has allowed or denied yet."""
 
 audit = Table(
     "audit",
@@ -143,6 +164,7 @@ audit = Table(
     Column("received", BigInteger, nullable=False),
     Column("duration", Double),
 )
+"""The log of network decisions. A row stands for `count` decisions that were alike."""
 
 tokens = Table(
     "tokens",
@@ -155,6 +177,7 @@ tokens = Table(
     Column("role", String, nullable=False),
     Column("created_at", Moment, nullable=False),
 )
+"""The API tokens. Of a token's secret, only the digest is stored."""
 
 previews = Table(
     "previews",
@@ -164,6 +187,7 @@ previews = Table(
     Column("port", Integer, nullable=False),
     Column("expires_at", Moment, nullable=False),
 )
+"""The secret links that lead to a port in a sandbox."""
 
 checkpoints = Table(
     "checkpoints",
@@ -177,10 +201,14 @@ checkpoints = Table(
     _flag("automatic"),
     Column("notices", JSON, nullable=False, server_default="[]"),
 )
+"""One row for each checkpoint. Its files are in `entries`."""
 
 
 def _entry_columns() -> list[Column[Any]]:
-    """See checkpoints/entries.py."""
+    """Return a column for each field of `Entry` but its path.
+
+    sandboxd/sandboxes/checkpoints/entries.py explains them.
+    """
     return [
         Column("kind", String, nullable=False),
         Column("mode", Integer, nullable=False),
@@ -196,7 +224,6 @@ def _entry_columns() -> list[Column[Any]]:
     ]
 
 
-# See checkpoints/history.py.
 entries = Table(
     "entries",
     metadata,
@@ -207,14 +234,21 @@ entries = Table(
     *_entry_columns(),
     Index("entries_by_kind", "kind", "sandbox"),
 )
+"""One row for each version of each path in a sandbox's checkpoints.
 
-# The projects that have a saved copy. See checkpoints/projects.py.
+See sandboxd/sandboxes/checkpoints/history.py.
+"""
+
 projects = Table(
     "projects",
     metadata,
     Column("id", String, primary_key=True),
-    Column("restoring", Boolean, nullable=False),  # Its volume is yet to be filled from the copy.
+    Column("restoring", Boolean, nullable=False),
 )
+"""The projects that have a saved copy. See sandboxd/sandboxes/checkpoints/projects.py.
+
+`restoring` says that the project's volume is yet to be filled from the copy.
+"""
 
 project_entries = Table(
     "project_entries",
@@ -223,3 +257,4 @@ project_entries = Table(
     Column("path", String, primary_key=True),
     *_entry_columns(),
 )
+"""One row for each path in a project's saved copy."""

@@ -12,11 +12,13 @@ from sandboxd.errors import DiskFull
 _SIZE = 1 << 20
 
 
-class Urgent:
+class UrgentStatements:
+    """The file of waiting SQL statements: one JSON string on each line, then a zero byte."""
+
     def __init__(self, path: Path) -> None:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         written = os.pread(self._fd, _SIZE, 0)
-        lines = written.partition(b"\0")[0].split(b"\n")[:-1]  # The rest was never acknowledged.
+        lines = written.partition(b"\0")[0].split(b"\n")[:-1]  # A half-written line is dropped.
         self.statements: list[str] = [json.loads(line) for line in lines]
         self._end = sum(len(line) + 1 for line in lines)
         if len(written) < _SIZE:
@@ -27,6 +29,7 @@ class Urgent:
         os.fdatasync(self._fd)
 
     def add(self, statement: str) -> None:
+        """Append a statement, and return once it is on disk."""
         line = json.dumps(statement).encode() + b"\n"
         if self._end + len(line) >= _SIZE:
             raise DiskFull

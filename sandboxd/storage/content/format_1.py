@@ -1,4 +1,7 @@
-"""Moves content from where format 1 kept it. Each step can be cut off and begun again."""
+"""Moves content into the store from where a state directory of format 1 kept it.
+
+Each step can be cut off and begun again.
+"""
 
 import logging
 import re
@@ -18,7 +21,7 @@ _BATCH = 500
 
 
 async def move_files(content: ContentStore, holder: str, directory: Path) -> None:
-    """Those named by their digest. Whatever else is in the directory stays."""
+    """Move the files that are named by their digest. Whatever else is in the directory stays."""
     if not directory.exists():  # noqa: ASYNC240
         return
     log.info("Moving %s into the content store", directory)
@@ -45,7 +48,7 @@ def _remove_empty(directory: Path) -> None:
 
 
 async def move_rows(content: ContentStore, holder: str, database: Database) -> None:
-    """Small blobs were rows of the daemon's own database."""
+    """Move the small blobs, which format 1 kept in a table of the daemon's own database."""
     if not await database.transact(lambda db: inspect(db).has_table("blobs")):
         return
     page = f"FROM blobs WHERE rowid IN (SELECT rowid FROM blobs ORDER BY rowid LIMIT {_BATCH})"

@@ -8,51 +8,55 @@ from sqlalchemy import Connection, CursorResult
 
 from .packs import Pack, Packs
 
-_GIVEN = "(SELECT value FROM json_each(?))"
-
 
 class Piece(NamedTuple):
+    """One piece of a blob, with its size before compression."""
+
     digest: str
     size: int
-    length: int
-    """Compressed."""
 
 
-class Large(NamedTuple):
-    """A blob of more than one piece."""
+class LargeBlob(NamedTuple):
+    """A blob of more than one piece, with the digests of its pieces in order."""
 
     digest: str
     size: int
     pieces: list[str]
 
 
-def _among(db: Connection, query: str, values: Iterable[object]) -> CursorResult[*tuple[Any, ...]]:
-    """Run a query whose `{}` stands for these values, however many they are."""
-    return db.exec_driver_sql(query.format(_GIVEN), (json.dumps(list(values)),))
+def _among(
+    db: Connection, query: str, values: Iterable[object], *before: object
+) -> CursorResult[*tuple[Any, ...]]:
+    """Run a query whose `{}` stands for the values, however many they are.
+
+    `before` has a value for each `?` that comes before the `{}`.
+    """
+    sql = query.format("(SELECT value FROM json_each(?))")
+    return db.exec_driver_sql(sql, (*before, json.dumps(list(values))))
 
 
 def sizes(db: Connection, digests: Iterable[str]) -> dict[str, int]:
-    """Of those that are stored."""
+    """Return the size of each of these blobs that is stored."""
     rows = _among(db, "SELECT digest, size FROM blobs WHERE digest IN {}", digests)
     return dict(rows.tuples().all())
 
 
 def pieces(db: Connection, digests: Iterable[str]) -> dict[str, list[Piece]]:
-    """What each stored blob is made of, in order."""
+    """Return the pieces, in order, of each of these blobs that is stored."""
     query = """
-        SELECT blob.digest, piece.digest, piece.size, piece.length FROM blobs AS blob
+        SELECT blob.digest, piece.digest, piece.size FROM blobs AS blob
         LEFT JOIN parts ON parts.blob = blob.id
         JOIN blobs AS piece ON piece.id = coalesce(parts.piece, blob.id)
         WHERE blob.digest IN {} ORDER BY blob.id, parts.number
     """
     found: dict[str, list[Piece]] = {}
-    for blob, digest, size, length in _among(db, query, digests).all():
-        found.setdefault(blob, []).append(Piece(digest, size, length))
+    for blob, digest, size in _among(db, query, digests).all():
+        found.setdefault(blob, []).append(Piece(digest, size))
     return found
 
 
 def stored_size(db: Connection, digests: Iterable[str]) -> int:
-    """What these blobs take on disk together."""
+    """Return how many bytes these blobs take on disk together."""
     query = """
         SELECT sum(length) FROM blobs WHERE id IN (
             SELECT coalesce(piece, id) FROM blobs LEFT JOIN parts ON blob = id WHERE digest IN {}
@@ -62,7 +66,7 @@ def stored_size(db: Connection, digests: Iterable[str]) -> int:
 
 
 def read(db: Connection, packs: Packs, digests: Iterable[str]) -> dict[str, bytes]:
-    """These pieces, still compressed. Within a transaction, none can move to another pack."""
+    """Return these pieces, still compressed. During a transaction, none moves to another pack."""
     query = """
         SELECT name, digest, start, length FROM blobs JOIN packs ON packs.id = pack
         WHERE digest IN {}
@@ -82,14 +86,16 @@ def _add_pack(db: Connection, pack: Pack) -> int:
 
 
 def add_pieces(db: Connection, pack: Pack, sizes: dict[str, int]) -> None:
+    """Record a new pack. `sizes` has the digest and size of each of its pieces, in their order."""
     id = _add_pack(db, pack)
     rows = [(*piece, id, *place) for piece, place in zip(sizes.items(), pack.places, strict=True)]
     insert = "INSERT OR IGNORE INTO blobs (digest, size, pack, start, length) VALUES (?,?,?,?,?)"
-    if db.exec_driver_sql(insert, rows).rowcount < len(rows):  # Another intake was quicker.
+    if db.exec_driver_sql(insert, rows).rowcount < len(rows):  # Another intake stored one first.
         db.exec_driver_sql("UPDATE packs SET has_garbage = true WHERE id = ?", (id,))
 
 
-def add_large(db: Connection, blob: Large) -> None:
+def add_large(db: Connection, blob: LargeBlob) -> None:
+    """Record a large blob whose pieces are stored, unless it is known already."""
     insert = "INSERT OR IGNORE INTO blobs (digest, size) VALUES (?, ?) RETURNING id"
     if id := db.exec_driver_sql(insert, (blob.digest, blob.size)).scalar():
         db.exec_driver_sql(
@@ -99,12 +105,13 @@ def add_large(db: Connection, blob: Large) -> None:
 
 
 def claim(db: Connection, holder: str, digests: Iterable[str]) -> None:
-    insert = f"INSERT OR IGNORE INTO claims SELECT id, ? FROM blobs WHERE digest IN {_GIVEN}"
-    db.exec_driver_sql(insert, (holder, json.dumps(list(digests))))
+    """Record that the holder has stored these blobs."""
+    insert = "INSERT OR IGNORE INTO claims SELECT id, ? FROM blobs WHERE digest IN {}"
+    _among(db, insert, digests, holder)
 
 
 def claimed(db: Connection, holder: str, after: int, limit: int) -> dict[str, int]:
-    """A page of a holder's blobs, with their ids."""
+    """Return the digests and ids of up to `limit` of a holder's blobs, above the id `after`."""
     query = """
         SELECT digest, id FROM claims JOIN blobs ON id = blob
         WHERE holder = ? AND blob > ? ORDER BY blob LIMIT ?
@@ -113,17 +120,22 @@ def claimed(db: Connection, holder: str, after: int, limit: int) -> dict[str, in
 
 
 def release(db: Connection, holder: str, ids: Collection[int]) -> None:
-    delete = f"DELETE FROM claims WHERE holder = ? AND blob IN {_GIVEN}"
-    db.exec_driver_sql(delete, (holder, json.dumps(list(ids))))
+    """Record that the holder no longer needs the blobs with these ids."""
+    _among(db, "DELETE FROM claims WHERE holder = ? AND blob IN {}", ids, holder)
 
 
 def hand_over(db: Connection, holder: str, to: str, ids: Collection[int]) -> None:
-    update = f"UPDATE OR REPLACE claims SET holder = ? WHERE holder = ? AND blob IN {_GIVEN}"
-    db.exec_driver_sql(update, (to, holder, json.dumps(list(ids))))
+    """Move the holder's claims on the blobs with these ids to the holder `to`."""
+    update = "UPDATE OR REPLACE claims SET holder = ? WHERE holder = ? AND blob IN {}"
+    _among(db, update, ids, to, holder)
 
 
 def unused(db: Connection, before: int, limit: int) -> tuple[dict[str, int], int]:
-    """The blobs that nothing refers to in one page, newest first, and the page's lowest id."""
+    """Look through up to `limit` blobs, newest first, from below the id `before`.
+
+    Returns the digests and ids of those that nothing refers to, and the lowest id that was looked
+    at, which is 0 if no blob was left.
+    """
     query = """
         SELECT digest, id, EXISTS (SELECT 1 FROM claims WHERE blob = id)
             OR EXISTS (SELECT 1 FROM parts WHERE piece = id) AS is_used
@@ -134,13 +146,14 @@ def unused(db: Connection, before: int, limit: int) -> tuple[dict[str, int], int
 
 
 def delete(db: Connection, ids: Collection[int]) -> None:
+    """Forget the blobs with these ids, and mark their packs as having garbage."""
     mark = "UPDATE packs SET has_garbage = true WHERE id IN (SELECT pack FROM blobs WHERE id IN {})"
     _among(db, mark, ids)
     _among(db, "DELETE FROM blobs WHERE id IN {}", ids)
 
 
 def blobs_in(db: Connection, pack_names: list[str]) -> list[str]:
-    """Those that have a piece in one of these packs."""
+    """Return the digests of the blobs that have a piece in one of these packs."""
     query = """
         WITH piece AS (SELECT blobs.id FROM blobs JOIN packs ON packs.id = pack WHERE name IN {})
         SELECT digest FROM blobs
@@ -150,7 +163,10 @@ def blobs_in(db: Connection, pack_names: list[str]) -> list[str]:
 
 
 def packs_with_garbage(db: Connection) -> dict[int, str]:
-    """Those that hold nothing else come first, as removing them takes no room."""
+    """Return the ids and names of the packs that have a piece which nothing needs.
+
+    Those that have only garbage come first, because removing them takes no free space.
+    """
     query = """
         SELECT id, name FROM packs WHERE has_garbage
         ORDER BY EXISTS (SELECT 1 FROM blobs WHERE pack = packs.id)
@@ -159,12 +175,13 @@ def packs_with_garbage(db: Connection) -> dict[int, str]:
 
 
 def places_in(db: Connection, pack: int) -> dict[int, tuple[int, int]]:
-    """By the id of each piece."""
+    """Return the start and length of each piece in the pack, by the piece's id."""
     rows = db.exec_driver_sql("SELECT id, start, length FROM blobs WHERE pack = ?", (pack,))
     return {row.id: (row.start, row.length) for row in rows}
 
 
 def move_pieces(db: Connection, pack: Pack, ids: Iterable[int]) -> None:
+    """Record a new pack that has the pieces with these ids, in this order."""
     new = _add_pack(db, pack)
     rows = [(new, start, id) for id, (start, _) in zip(ids, pack.places, strict=True)]
     db.exec_driver_sql("UPDATE blobs SET pack = ?, start = ? WHERE id = ?", rows)

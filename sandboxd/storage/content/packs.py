@@ -3,23 +3,27 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-_SALT = 16  # Random bytes at the start, so that no two packs have the same name.
+_SALT_BYTES = 16  # A pack begins with random bytes, so that no two have the same name.
 
 
 @dataclass(frozen=True)
 class Pack:
+    """A pack file that has just been written."""
+
     name: str
-    """Its SHA-256."""
+    """The SHA-256 of the whole file."""
     size: int
     places: list[tuple[int, int]]
     """The start and the length of each piece."""
 
 
 def path_in(directory: Path, name: str) -> Path:
+    """Return where a pack lies in the directory of a content store or of a backup."""
     return directory / "packs" / name[:2] / name
 
 
@@ -33,23 +37,26 @@ def sync(path: Path) -> None:
 
 
 class Packs:
+    """Writes, reads and removes the pack files of one content store."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self.incoming = directory / "incoming"
-        """For files that are of no use after a restart."""
+        """A directory for temporary files. It is emptied when the daemon starts."""
         shutil.rmtree(self.incoming, ignore_errors=True)
-        self._pending = directory / "pending"  # A pack has a name here until the index has it.
+        self._pending = directory / "pending"
+        """A new pack has a hard link here until the index has it, so that a crash leaks none."""
         for path in (self.incoming, self._pending, directory / "packs"):
             path.mkdir(parents=True, exist_ok=True)
         self.left_pending = os.listdir(self._pending)
-        """The packs that the last daemon may not have got into the index."""
+        """The packs that the last daemon wrote, but may not have recorded in the index."""
 
     def path(self, name: str) -> Path:
         return path_in(self._directory, name)
 
     def write(self, pieces: Iterable[bytes]) -> Pack:
-        """Call `settle` once the index has the pack, or else `remove`."""
-        content, places = bytearray(os.urandom(_SALT)), []
+        """Write the pieces to a new pack. Record it in the index within `being_indexed`."""
+        content, places = bytearray(os.urandom(_SALT_BYTES)), []
         for piece in pieces:
             places.append((len(content), len(piece)))
             content += piece
@@ -67,7 +74,18 @@ class Packs:
             raise
         return pack
 
+    @contextmanager
+    def being_indexed(self, pack: Pack) -> Iterator[None]:
+        """Wrap the transaction that records a new pack. If that fails, the pack is removed."""
+        try:
+            yield
+        except Exception:  # Not a cancellation, after which the transaction may still succeed.
+            self.remove(pack.name)
+            raise
+        self.settle(pack.name)
+
     def settle(self, name: str) -> None:
+        """Note that a pack is no longer waiting to be recorded in the index."""
         (self._pending / name).unlink(missing_ok=True)
 
     def remove(self, name: str) -> None:
@@ -75,5 +93,6 @@ class Packs:
         self.settle(name)
 
     def read(self, name: str, places: Iterable[tuple[int, int]]) -> list[bytes]:
+        """Return the pack's bytes at each of these places, which are a start and a length."""
         with self.path(name).open("rb", buffering=0) as file:
             return [os.pread(file.fileno(), length, start) for start, length in places]

@@ -1,42 +1,38 @@
-"""Keeps the collector away from blobs that are in use but that no record may name."""
+"""Keeps the collector away from blobs that are in use, though no holder's database names them."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 class Pins:
+    """The digests that are pinned, which the collector must leave alone."""
+
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._pinned_lately: set[str] = set()
-        self._watching = False
+        self._open: dict[int, set[str]] = {}
+        """The digests of each `pinning` block that has not ended, by the id of their set."""
+        self._watched: list[set[str]] | None = None
+        """During `watching`, the digests of each `pinning` block that has overlapped with it."""
 
     @contextmanager
     def pinning(self) -> Iterator[Callable[[str], None]]:
-        """Gives a function that pins a digest until the block ends."""
-        mine: set[str] = set()
-
-        def pin(digest: str) -> None:
-            if digest not in mine:
-                mine.add(digest)
-                self._counts[digest] += 1
-
+        """Give a function that pins a digest until the block ends."""
+        pinned: set[str] = set()
+        self._open[id(pinned)] = pinned
+        if self._watched is not None:
+            self._watched.append(pinned)
         try:
-            yield pin
+            yield pinned.add
         finally:
-            if self._watching:
-                self._pinned_lately |= mine
-            for digest in mine:
-                self._counts[digest] -= 1
-                if not self._counts[digest]:
-                    del self._counts[digest]
+            del self._open[id(pinned)]
 
     @contextmanager
     def watching(self) -> Iterator[Callable[[str], bool]]:
-        """Gives a function that tells whether a digest has been pinned during the block."""
-        self._watching = True
+        """Give a function that tells whether a digest has been pinned at any time in the block.
+
+        The function may be called on the database's thread. Only one such block runs at a time.
+        """
+        self._watched = watched = list(self._open.values())
         try:
-            yield lambda digest: digest in self._counts or digest in self._pinned_lately
+            yield lambda digest: any(digest in pinned for pinned in watched)
         finally:
-            self._watching = False
-            self._pinned_lately = set()
+            self._watched = None

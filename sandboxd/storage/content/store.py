@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TypeVar
@@ -25,11 +24,13 @@ from .pins import Pins
 T = TypeVar("T")
 
 DIRECTORY, INDEX = "content", "index.db"
-_LOOK_UP = 1000
+_DIGESTS_PER_QUERY = 1000
 _READ_BYTES = 4 << 20
 
 
 class ContentStore:
+    """Stores and reads blobs. Reading one that is missing or damaged raises `ContentLost`."""
+
     def __init__(self, directory: Path) -> None:
         self.packs, self.pins = Packs(directory), Pins()
         self._database = Database(directory / INDEX, "sandboxd.storage.content")
@@ -40,8 +41,9 @@ class ContentStore:
 
     @contextmanager
     def intake(self, holder: str, reserve: int = 0) -> Iterator[Intake]:
-        """What is taken in stays until the block ends, and then for as long as `holder` needs it.
+        """Give an `Intake` that stores blobs for `holder`.
 
+        They stay until the block ends, and then for as long as the holder's database names them.
         `reserve` is how many bytes must stay free on the disk.
         """
         try:
@@ -54,28 +56,30 @@ class ContentStore:
     async def _look_up(
         self, query: Callable[[Connection, Iterable[str]], dict[str, T]], digests: Iterable[str]
     ) -> dict[str, T]:
-        wanted, found = list(digests), dict[str, T]()
-        for start in range(0, len(wanted), _LOOK_UP):
-            batch = wanted[start : start + _LOOK_UP]
-            found |= await self._database.transact(lambda db: query(db, batch))  # noqa: B023
+        """Run the query on a batch of digests at a time, and return all that it found."""
+        wanted = list(digests)
+        found: dict[str, T] = {}
+        for start in range(0, len(wanted), _DIGESTS_PER_QUERY):
+            batch = wanted[start : start + _DIGESTS_PER_QUERY]
+            found |= await self._database.transact(query, batch)
         return found
 
     async def sizes(self, digests: Iterable[str]) -> dict[str, int]:
-        """Of those that are stored."""
+        """Return the size of each of these blobs that is stored."""
         return await self._look_up(index.sizes, digests)
 
     async def pieces(self, digests: Iterable[str]) -> dict[str, list[Piece]]:
-        """What each of those that are stored is made of."""
+        """Return the pieces, in order, of each of these blobs that is stored."""
         return await self._look_up(index.pieces, digests)
 
     async def stored_size(self, digests: Iterable[str]) -> int:
-        """What these blobs take on disk together."""
-        return await self._database.transact(lambda db: index.stored_size(db, digests))
+        """Return how many bytes these blobs take on disk together."""
+        return await self._database.transact(index.stored_size, digests)
 
     async def stream(self, digests: Sequence[str]) -> AsyncGenerator[bytes]:
-        """The pieces of these blobs, one blob after another. An empty blob is one empty piece."""
-        for start in range(0, len(digests), _LOOK_UP):
-            blobs = digests[start : start + _LOOK_UP]
+        """Yield the pieces of these blobs, blob after blob. An empty blob is one empty piece."""
+        for start in range(0, len(digests), _DIGESTS_PER_QUERY):
+            blobs = digests[start : start + _DIGESTS_PER_QUERY]
             made_of = await self.pieces(set(blobs))
             if made_of.keys() != set(blobs):
                 raise ContentLost("It is not in the content store's index.")
@@ -85,36 +89,33 @@ class ContentStore:
 
     async def _read(self, digests: list[str]) -> list[bytes]:
         try:
-            found = await self._database.transact(
-                partial(index.read, packs=self.packs, digests=digests)
-            )
+            found = await self._database.transact(index.read, self.packs, digests)
         except FileNotFoundError as error:
             raise ContentLost(f"The file {error.filename} is missing.") from None
-        return await asyncio.to_thread(_unpack, digests, found)
+        return await asyncio.to_thread(_decompress, digests, found)
 
     async def require_whole(self, digests: Sequence[str]) -> None:
-        """Read each piece of these blobs once."""
+        """Raise `ContentLost` unless all of these blobs can be read. Each piece is read once."""
         pieces: set[str] = set()
-        for start in range(0, len(digests), _LOOK_UP):
-            found = await self.pieces(batch := digests[start : start + _LOOK_UP])
+        for start in range(0, len(digests), _DIGESTS_PER_QUERY):
+            found = await self.pieces(batch := digests[start : start + _DIGESTS_PER_QUERY])
             pieces |= {piece.digest for each in found.values() for piece in each}
             pieces |= set(batch) - found.keys()
         async for _ in self.stream(list(pieces)):
             pass
 
     async def damaged(self, digests: Iterable[str]) -> set[str]:
-        """Those that cannot be read whole."""
+        """Return those of the digests whose blobs cannot be read whole."""
         found = set()
         for digest in digests:
             try:
-                async for _ in self.stream([digest]):
-                    pass
+                await self.require_whole([digest])
             except ContentLost:
                 found.add(digest)
         return found
 
     async def read(self, digest: str, most: int | None = None) -> bytes:
-        """The whole blob, or its first `most` bytes."""
+        """Return the whole blob, or its first `most` bytes."""
         data = bytearray()
         async for piece in self.stream([digest]):
             data += piece
@@ -124,7 +125,7 @@ class ContentStore:
 
     @asynccontextmanager
     async def as_file(self, digest: str) -> AsyncIterator[Path]:
-        """A temporary copy of the blob."""
+        """Give the path of a copy of the blob, which is removed when the block ends."""
         with NamedTemporaryFile(dir=self.packs.incoming) as file:
             async for piece in self.stream([digest]):
                 await asyncio.to_thread(file.write, piece)
@@ -133,17 +134,20 @@ class ContentStore:
 
 
 def _batches(pieces: Iterable[Piece]) -> Iterator[list[str]]:
+    """Group the pieces' digests, so that about `_READ_BYTES` are read at a time."""
     batch, size = list[str](), 0
     for piece in pieces:
         batch.append(piece.digest)
-        if (size := size + piece.size) >= _READ_BYTES:
+        size += piece.size
+        if size >= _READ_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
 
 
-def _unpack(digests: list[str], compressed: dict[str, bytes]) -> list[bytes]:
+def _decompress(digests: list[str], compressed: dict[str, bytes]) -> list[bytes]:
+    """Return the pieces with these digests, each checked against its digest."""
     decompressor, pieces = ZstdDecompressor(), []
     for digest in digests:
         try:

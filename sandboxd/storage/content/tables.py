@@ -1,4 +1,4 @@
-"""The schema of the content store's index. A change here needs a migration beside it."""
+"""The tables of the content store's index. A change here needs a step in migrations/versions/."""
 
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Integer, MetaData, String, Table
 
@@ -12,8 +12,8 @@ packs = Table(
     Column("size", Integer, nullable=False),
     Column("has_garbage", Boolean, nullable=False),
 )
+"""One row for each pack file. `has_garbage` says that it has a piece which nothing needs."""
 
-# A piece lies compressed in a pack. A blob that is larger than a piece has parts instead.
 blobs = Table(
     "blobs",
     metadata,
@@ -25,6 +25,11 @@ blobs = Table(
     Column("length", Integer),
     sqlite_autoincrement=True,
 )
+"""One row for each blob. A piece is a blob too.
+
+A piece lies compressed in `pack`, in `length` bytes from `start`. A blob that is larger than a
+piece has rows in `parts` instead. `size` is the size before compression.
+"""
 
 parts = Table(
     "parts",
@@ -34,8 +39,8 @@ parts = Table(
     Column("piece", ForeignKey("blobs.id"), nullable=False, index=True),
     sqlite_with_rowid=False,
 )
+"""The pieces of each large blob, numbered in their order."""
 
-# A blob stays until each holder that stored it has said that it no longer needs it.
 claims = Table(
     "claims",
     metadata,
@@ -43,12 +48,16 @@ claims = Table(
     Column("holder", String, primary_key=True),
     sqlite_with_rowid=False,
 )
+"""Which holders have stored each blob. A blob stays until none of them needs it any more."""
 
-# An epoch is a random name for one start of the daemon. The holder's own database has it too,
-# unless that has been lost or replaced by an older one.
 holders = Table(
     "holders",
     metadata,
     Column("name", String, primary_key=True),
     Column("epoch", String, nullable=False),
 )
+"""The latest epoch of each holder. An epoch is a random name for one start of the daemon.
+
+The holder's own database has the epoch too, unless that database has been lost or replaced by an
+older one. That is how the collector knows not to trust it.
+"""
