@@ -109,6 +109,14 @@ class ConnectionLost(ConnectionFailed):
     """The connection broke during a call, which may or may not have taken effect."""
 
 
+class NoAnswer(ConnectionLost):
+    """The daemon took the connection, but then answered neither the call nor a health check.
+
+    The call may or may not have taken effect, and the client does not repeat it. The client's
+    `read_timeout` says how long it waits.
+    """
+
+
 class SetupError(SandboxdError):
     """The host or the configuration must be mended before the daemon can run."""
 

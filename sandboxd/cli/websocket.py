@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from sandboxd.client import Client
+from sandboxd.client.proxies import proxy_for
 from sandboxd.errors import ConnectionFailed, from_problem
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def open_websocket(client: Client, target: str) -> ClientConnection:
         return connect(
             f"ws{client.url.removeprefix('http')}{target}",
             additional_headers=client.headers,
-            proxy=None,
+            proxy=proxy_for(client.url),
             max_size=None,
             ping_interval=None,
         )

@@ -1,144 +1,157 @@
-"""Requests over a plain socket, in coroutines that never suspend.
+"""The transport of `Client`, built on http.client. Its coroutines block and never suspend.
 
-httptools parses the answers: http.client takes a tenth of a short call's time to read its headers.
+Every command of the CLI imports this. http.client takes 25 ms less to import than urllib3 or httpx.
 """
 
+import io
 import os
 import select
 import socket
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import TypeVar
-from urllib.parse import urlsplit
+from binascii import b2a_base64
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from typing import Any
+from urllib.parse import unquote_to_bytes, urlsplit
 
-import httptools
-
+from .blocking import finish
 from .transport import (
     CONNECT_SECONDS,
     KEEP_SECONDS,
-    Body,
     BodyFailed,
+    Request,
     Response,
+    T,
+    Transport,
     guarded,
-    lost,
-    unreachable,
+    keep_alive,
 )
 
-T = TypeVar("T")
-
 _MAX_IDLE = 16
-_FIRST_READ, _LATER_READ = 16 * 1024, 128 * 1024
-_FAILURES = (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade, BodyFailed)
+_PIECE_SIZE = 128 * 1024
+_FAILURES = (OSError, HTTPException, BodyFailed)
 
 
-class _Answer:
-    """The parser calls the `on_` methods."""
+class _PatientSocket(io.RawIOBase):
+    """The socket that http.client sees during one request. It can go on waiting after a timeout.
 
-    def __init__(self, sock: socket.socket) -> None:
-        self._sock, self._parser = sock, httptools.HttpResponseParser(self)
-        self.status, self.pieces = 0, list[bytes]()
-        self.complete = self.reusable = False
+    With a plain socket, the first timeout would end the request, even if the daemon is at work.
+    """
 
-    def on_headers_complete(self) -> None:
-        self.status = self._parser.get_status_code()
+    def __init__(self, sock: socket.socket, request: Request) -> None:
+        self._sock, self._on_silence = sock, request.on_silence
+        sock.settimeout(request.silence_seconds)
 
-    def on_body(self, piece: bytes) -> None:
-        self.pieces.append(piece)
-
-    def on_message_complete(self) -> None:
-        self.complete, self.reusable = True, self._parser.should_keep_alive()
-
-    def read(self) -> None:
-        if not (data := self._sock.recv(_LATER_READ if self.status else _FIRST_READ)):
-            raise ConnectionResetError("The daemon closed it.")
-        self._parser.feed_data(data)
-
-
-def _send(sock: socket.socket, head: str, body: Body, length_given: bool) -> None:
-    if body is None or isinstance(body, bytes):
-        opening = f"{head}Content-Length: {len(body or b'')}\r\n\r\n".encode()
-        small = len(body or b"") < _FIRST_READ  # In one write, it wakes the daemon once.
-        sock.sendall(opening + (body or b"") if small else opening)
-        if body and not small:
-            sock.sendall(body)
-    elif length_given:
-        sock.sendall(f"{head}\r\n".encode())
-        for piece in guarded(body):
-            sock.sendall(piece)
-    else:
-        sock.sendall(f"{head}Transfer-Encoding: chunked\r\n\r\n".encode())
-        for piece in filter(None, guarded(body)):
-            sock.sendall(b"%x\r\n%s\r\n" % (len(piece), piece))
-        sock.sendall(b"0\r\n\r\n")
-
-
-class BlockingTransport:
-    """Safe to share between threads."""
-
-    def __init__(self, url: str) -> None:
-        self._url, self._parts = url, urlsplit(url)
-        self._idle: list[tuple[socket.socket, float, int]] = []
-
-    def _connection(self) -> socket.socket:
+    def _wait(self, transfer: Callable[[Any], int], buffer: Any) -> int:
         while True:
             try:
+                return transfer(buffer)
+            except TimeoutError as error:
+                if error.errno:  # The kernel has given the connection up.
+                    raise
+            finish(self._on_silence())
+
+    def sendall(self, data: bytes) -> None:
+        rest = memoryview(data).cast("B")
+        while rest:
+            rest = rest[self._wait(self._sock.send, rest) :]
+
+    def readinto(self, buffer: Any) -> int:
+        return self._wait(self._sock.recv_into, buffer)
+
+    def readable(self) -> bool:
+        return True
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+    def close(self) -> None:
+        """Leave the real socket open: the transport closes it or keeps it for reuse."""
+
+
+class BlockingTransport(Transport):
+    """May be shared between threads, and used on both sides of a fork."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._parts = urlsplit(url)
+        self._idle: list[tuple[socket.socket, float, int]] = []
+        """Each idle socket, when it was last used, and the id of the process that used it."""
+
+    def _take_socket(self) -> socket.socket:
+        """Return an idle socket of this process that the daemon has not closed, or a new one."""
+        with suppress(IndexError):
+            while True:
                 sock, since, pid = self._idle.pop()
-            except IndexError:
-                return self._connect()
-            poll = select.poll()
-            poll.register(sock, select.POLLIN)
-            if pid == os.getpid() and time.monotonic() - since < KEEP_SECONDS and not poll.poll(0):
-                return sock
-            sock.close()
+                poll = select.poll()
+                poll.register(sock, select.POLLIN)
+                recent = time.monotonic() - since < KEEP_SECONDS
+                if pid == os.getpid() and recent and not poll.poll(0):
+                    return sock
+                sock.close()
+        try:
+            return self._connect()
+        except (OSError, ValueError, HTTPException) as error:
+            raise self._unreachable(error) from None
 
     def _connect(self) -> socket.socket:
-        host, secure = self._parts.hostname, self._parts.scheme == "https"
-        try:
-            port = self._parts.port or (443 if secure else 80)
-            sock = socket.create_connection((host, port), CONNECT_SECONDS)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if secure:
-                import ssl
+        secure = self._parts.scheme == "https"
+        first_hop = urlsplit(self._proxy or self.url)
+        port = first_hop.port or (443 if first_hop.scheme == "https" else 80)
+        kind = HTTPSConnection if secure else HTTPConnection
+        connection = kind(first_hop.hostname or "", port, timeout=CONNECT_SECONDS)
+        if secure and self._proxy:
+            connection.set_tunnel(self._parts.netloc, headers=self._proxy_login())
+        connection.connect()
+        return keep_alive(connection.sock)
 
-                sock = ssl.create_default_context().wrap_socket(sock, server_hostname=host)
-        except (OSError, ValueError) as error:
-            raise unreachable(self._url, error) from None
-        sock.settimeout(None)
-        return sock
+    def _proxy_login(self) -> dict[str, str]:
+        """Return the header with the user name and password in the proxy's URL, if it has them."""
+        proxy = urlsplit(self._proxy or "")
+        login = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
+        credentials = b2a_base64(login, newline=False).decode()
+        return {"Proxy-Authorization": f"Basic {credentials}"} if proxy.username else {}
+
+    def _exchange(self, sock: socket.socket, request: Request) -> HTTPResponse:
+        """Write the request, and read the answer as far as the end of its headers."""
+        target, headers = self._parts.path + request.target, {"Host": self._parts.netloc}
+        if self._proxy and self._parts.scheme == "http":
+            target, headers = self.url + request.target, headers | self._proxy_login()
+        body = guarded(request.body) if isinstance(request.body, Iterator) else request.body
+        connection = HTTPConnection("")
+        connection.sock = _PatientSocket(sock, request)
+        # A server that refuses the request may close before the body's end. Its answer says why.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            connection.request(request.method, target, body, headers | request.headers)
+        return connection.getresponse()
 
     @asynccontextmanager
-    async def request(
-        self, method: str, target: str, headers: dict[str, str], body: Body
-    ) -> AsyncIterator[Response]:
-        """The target and the headers have been quoted or checked by their makers."""
-        head = f"{method} {self._parts.path}{target} HTTP/1.1\r\nHost: {self._parts.netloc}\r\n"
-        head += "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        answer = _Answer(sock := self._connection())
+    async def send(self, request: Request) -> AsyncIterator[Response]:
+        sock, reusable = self._take_socket(), False
+
+        async def pieces() -> AsyncIterator[bytes]:
+            nonlocal reusable
+            try:
+                while piece := response.read1(_PIECE_SIZE):
+                    yield piece
+                if response.length:  # Unlike `read`, `read1` does not report a short body.
+                    raise ConnectionResetError("The answer was cut off.")
+            except _FAILURES as error:
+                raise self._lost(error) from None
+            reusable = not response.will_close
+
         try:
             try:
-                _send(sock, head, body, "Content-Length" in headers)
-                while not answer.status:
-                    answer.read()
+                response = self._exchange(sock, request)
             except _FAILURES as error:
-                raise lost(self._url, error) from None
-            yield Response(answer.status, self._pieces(answer))
+                raise self._lost(error) from None
+            yield response.status, pieces()
         finally:
-            if answer.reusable and len(self._idle) < _MAX_IDLE:
+            if reusable and len(self._idle) < _MAX_IDLE:
                 self._idle.append((sock, time.monotonic(), os.getpid()))
             else:
                 sock.close()
-
-    async def _pieces(self, answer: _Answer) -> AsyncIterator[bytes]:
-        try:
-            while answer.pieces or not answer.complete:
-                pieces, answer.pieces = answer.pieces, []
-                for piece in pieces:
-                    yield piece
-                if not answer.complete:
-                    answer.read()
-        except _FAILURES as error:
-            raise lost(self._url, error) from None
 
     async def run_blocking(self, work: Callable[[], T]) -> T:
         return work()

@@ -37,17 +37,11 @@ class AsyncCommand:
 
     async def wait(self) -> Result:
         """Wait for the end, and return the output that was kept."""
-        call = self._session.call
-        return record(
-            Result, await self._session.persist(lambda: call("GET", self._path + "/result"))
-        )
+        return await self._session.get(Result, "GET", self._path + "/result", retry=True)
 
     async def wait_for_cell(self) -> PythonResult:
         """Wait for a Python cell, and return its result with what it displayed."""
-        call = self._session.call
-        return record(
-            PythonResult, await self._session.persist(lambda: call("GET", self._cell_path))
-        )
+        return await self._session.get(PythonResult, "GET", self._cell_path, retry=True)
 
     async def send(
         self, data: bytes | str, *, close: bool = False, offset: int | None = None
@@ -55,11 +49,14 @@ class AsyncCommand:
         """Write to the command's stdin. With `offset`, this survives a restart of the daemon."""
         body = data.encode() if isinstance(data, str) else data
         query = {"close": close, "offset": offset}
-
-        async def attempt() -> None:
-            await self._session.call("POST", self._path + "/stdin", query=query, body=body)
-
-        await (attempt() if offset is None else self._session.persist(attempt, under_way=True))
+        while True:
+            try:
+                await self._session.call("POST", self._path + "/stdin", query=query, body=body)
+                return
+            except ConnectionFailed as error:
+                if offset is None:
+                    raise
+                await self._session.wait_for_daemon(error)
 
     async def signal(self, name: str) -> None:
         """Send a signal, such as "INT" or "TERM", to every process that the command started."""

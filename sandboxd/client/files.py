@@ -10,7 +10,7 @@ from functools import partial
 from sandboxd.protocol.records import FileInfo
 from sandboxd.transfer import disk
 
-from .session import Session, joined
+from .session import Session
 
 PathLike = str | os.PathLike[str]
 Progress = Callable[[int], object]
@@ -57,7 +57,8 @@ class AsyncFiles:
         await self._session.call("PUT", self._path + "/content", query=query, body=body)
 
     async def read(self, path: PathLike, *, offset: int = 0, length: int | None = None) -> bytes:
-        return await joined(self.stream(path, offset=offset, length=length))
+        query = {"path": path, "offset": offset, "length": length}
+        return await self._session.read("GET", self._path + "/content", query=query)
 
     async def read_text(self, path: PathLike, encoding: str = "utf-8") -> str:
         return (await self.read(path)).decode(encoding)

@@ -13,7 +13,7 @@ from sandboxd.protocol.records import (
     QuestionEvent,
 )
 
-from .session import Session, record
+from .session import Session
 
 
 class AsyncNetwork:
@@ -37,10 +37,9 @@ class AsyncNetwork:
     async def pending(self) -> list[Question]:
         return await self._session.items(Question, "/v1/questions", thread=self._thread)
 
-    async def watch(self) -> AsyncIterator[QuestionEvent]:
+    def watch(self) -> AsyncIterator[QuestionEvent]:
         """The pending questions, and then each change. After a restart they are told again."""
-        async for event in self._session.events("/v1/questions/events", thread=self._thread):
-            yield record(QuestionEvent, event)
+        return self._session.events(QuestionEvent, "/v1/questions/events", thread=self._thread)
 
     async def answer(
         self, id: str, allow: bool, *, seconds: float | None = None, everyone: bool = False
@@ -58,9 +57,8 @@ class AsyncNetwork:
         """The latest decisions, oldest first."""
         return await self._session.items(LogEntry, "/v1/log", thread=self._thread, limit=limit)
 
-    async def follow_log(self, after: int = 0) -> AsyncIterator[LogEntry]:
-        async for entry in self._session.events("/v1/log/events", thread=self._thread, after=after):
-            yield record(LogEntry, entry)
+    def follow_log(self, after: int = 0) -> AsyncIterator[LogEntry]:
+        return self._session.events(LogEntry, "/v1/log/events", thread=self._thread, after=after)
 
 
 class AsyncPolicyFiles:

@@ -1,6 +1,5 @@
 """The asynchronous client."""
 
-from collections.abc import Callable
 from typing import Self
 
 from sandboxd.protocol.records import SandboxInfo, TemplateInfo, Usage
@@ -10,7 +9,7 @@ from .network import AsyncNetwork, AsyncPolicyFiles
 from .sandbox import AsyncSandbox
 from .session import Session
 from .tokens import AsyncTokens
-from .transport import AsyncTransport, Transport
+from .transport import Transport
 
 
 class AsyncClient:
@@ -26,15 +25,21 @@ class AsyncClient:
         token: str | None = None,
         reconnect: float = 30,
         workspace: str | None = None,
-        _transport: Callable[[str], Transport] = AsyncTransport,
+        *,
+        read_timeout: float | None = 45,
     ) -> None:
-        self._session = Session(url, token, reconnect, workspace, _transport)
+        self._session = Session(url, token, reconnect, workspace, read_timeout, self._new_transport)
         self.url, self.token = self._session.url, self._session.token
         self.headers = self._session.headers
         self.network = AsyncNetwork(self._session, "/v1", None)
         self.policies = AsyncPolicyFiles(self._session, "policies")
         self.bundles = AsyncPolicyFiles(self._session, "bundles")
         self.tokens, self.host = AsyncTokens(self._session), AsyncHost(self._session)
+
+    def _new_transport(self, url: str) -> Transport:
+        from .async_transport import AsyncTransport  # It takes long to import.
+
+        return AsyncTransport(url)
 
     def sandbox(self, thread: str) -> AsyncSandbox:
         return AsyncSandbox(self._session, thread)

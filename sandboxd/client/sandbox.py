@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from binascii import b2a_base64
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from sandboxd.errors import NotFound
@@ -53,6 +52,10 @@ class AsyncSandbox:
         self.network = AsyncNetwork(session, self._path, thread)
         self.checkpoints = AsyncCheckpoints(session, self._path)
 
+    async def _post(self, route: str, request: dict[str, Any]) -> Any:
+        """Send a command or a cell. It has an id, so sending it again cannot run it twice."""
+        return await self._session.call("POST", self._path + route, document=request, retry=True)
+
     async def _launch(
         self, route: str, command: str | Sequence[str], options: Options, **mode: bool
     ) -> Any:
@@ -64,14 +67,13 @@ class AsyncSandbox:
                 request[name] = convert(request[name])
         stdin = request.pop("stdin", b"")
         stdin = stdin.encode() if isinstance(stdin, str) else bytes(stdin)
-        call, persist = self._session.call, self._session.persist
         if len(stdin) > _INLINE_INPUT:
             path = f"{self._path}/commands/{check_id(id, 'command id')}/stdin"
-            await persist(lambda: call("PUT", path, body=stdin))
+            await self._session.call("PUT", path, body=stdin, retry=True)
             request["stdin_sent"] = True
         elif stdin:
             request["stdin_base64"] = b2a_base64(stdin, newline=False).decode()
-        return await persist(lambda: call("POST", self._path + route, document=request))
+        return await self._post(route, request)
 
     async def exec(self, command: str | Sequence[str], **options: Unpack[Options]) -> Result:
         """Run a command to its end. A string goes to bash; a list is argv."""
@@ -103,16 +105,11 @@ class AsyncSandbox:
         """Run a cell in the sandbox's interpreter, which keeps its variables."""
         given = {"id": id or os.urandom(8).hex(), "timeout": timeout, "max_output": max_output}
         cell = {"code": code} | {name: value for name, value in given.items() if value is not None}
-
-        def post(route: str, document: object) -> Awaitable[Any]:
-            call = partial(self._session.call, "POST", self._path + route, document=document)
-            return self._session.persist(call)
-
         if on_output:
-            started = await post("/python/start", cell | {"lossless": True})
+            started = await self._post("/python/start", cell | {"lossless": True})
             async for chunk in self.command(started["id"]):
                 on_output(chunk)
-        return record(PythonResult, await post("/python", cell))
+        return record(PythonResult, await self._post("/python", cell))
 
     def command(self, id: str) -> AsyncCommand:
         """A command that was started earlier, perhaps by another client."""

@@ -1,30 +1,35 @@
-"""Requests to one daemon: the token, JSON, problems, and riding out a restart."""
-
-from __future__ import annotations
+"""Calls to one daemon: finding it, decoding its answers, and waiting while it restarts."""
 
 import json
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import is_dataclass
 from datetime import datetime
 from enum import EnumType
 from functools import cache, partial
 from types import UnionType
-from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, cast, get_args, get_origin, get_type_hints
 from urllib.parse import quote, urlencode
 
-from sandboxd.errors import ConnectionFailed, ConnectionLost, Invalid, SandboxdError, from_problem
+from sandboxd.errors import (
+    ConnectionFailed,
+    ConnectionLost,
+    Invalid,
+    NoAnswer,
+    SandboxdError,
+    from_problem,
+)
 from sandboxd.protocol.discovery import find_daemon
 
-from .transport import Body, Transport
+from .transport import Body, Request, T, Transport
 
-T = TypeVar("T")
+_THREE_PINGS = 45
 
 
 def _converter(hint: Any) -> Callable[[Any], Any] | None:
-    """From JSON to this type, where they differ."""
+    """Return a function that makes this type from its JSON form, or None if they are the same."""
     if get_origin(hint) in (list, UnionType):
         inner = _converter(get_args(hint)[0])
         if inner and get_origin(hint) is list:
@@ -43,7 +48,7 @@ def _converters(kind: Any) -> dict[str, Callable[[Any], Any] | None]:
 
 
 def record(kind: type[T], members: dict[str, Any]) -> T:
-    """Members that a newer daemon has added are left out."""
+    """Make a record from a JSON object, leaving out the members that a newer daemon has added."""
     known = {}
     for name, convert in _converters(cast(Any, kind)).items():
         if name in members:
@@ -53,12 +58,13 @@ def record(kind: type[T], members: dict[str, Any]) -> T:
 
 
 def _locate(url: str | None, token: str | None) -> tuple[str, str]:
+    """Return the URL and the token: as given, or from the environment, or of the local daemon."""
     url = (url or os.environ.get("SANDBOXD_URL", "")).strip().rstrip("/")
     token = (token or os.environ.get("SANDBOXD_TOKEN", "")).strip()
     if url and not url.startswith(("http://", "https://")):
         raise Invalid(f"The daemon's URL must start with http:// or https://, unlike {url!r}.")
     if not (token.isascii() and token.isprintable()):
-        raise Invalid("The token has characters that no token has.")
+        raise Invalid("The token must consist of printable ASCII characters.")
     if url and token:
         return url, token
     if found := find_daemon(url or None):
@@ -72,20 +78,29 @@ def _locate(url: str | None, token: str | None) -> tuple[str, str]:
 
 
 class Session:
+    """A client's link to one daemon. Every call of the client goes through it.
+
+    `new_transport` makes a transport for a URL. The other arguments are those of `AsyncClient`.
+    """
+
     def __init__(
         self,
         url: str | None,
         token: str | None,
         reconnect: float,
         workspace: str | None,
-        transport: Callable[[str], Transport],
+        read_timeout: float | None,
+        new_transport: Callable[[str], Transport],
     ) -> None:
-        self.url, self.token = _locate(url, token)
-        self.transport = transport(self.url)
+        if read_timeout is not None and read_timeout <= 0:
+            raise Invalid("read_timeout must be a positive number of seconds, or None.")
+        self._locate = partial(_locate, url, token)
+        self.url, self.token = self._locate()
+        self.transport = new_transport(self.url)
         self.headers = {"Authorization": f"Bearer {self.token}"}
         if workspace := (workspace or os.environ.get("SANDBOXD_WORKSPACE", "")).strip():
             self.headers["Sandboxd-Workspace"] = quote(workspace.lower())
-        self._reconnect, self._given, self._new_transport = reconnect, (url, token), transport
+        self._reconnect, self._read_timeout = reconnect, read_timeout
 
     @asynccontextmanager
     async def stream(
@@ -97,44 +112,64 @@ class Session:
         document: object = None,
         body: Body = None,
         headers: dict[str, str] | None = None,
+        max_silence: float | None = None,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Send a request, and give the answer's body in pieces. An error status raises its error.
+
+        `document` is sent as JSON, and `body` as it is. Members of `query` that are None are left
+        out.
+
+        Almost any call can rightly take long, if only because its sandbox must first be started.
+        So silence alone does not end a call: the daemon is then asked on another connection
+        whether it is alive. A request that is never rightly silent gives `max_silence` instead,
+        and fails after so many seconds without a byte.
+        """
         headers = self.headers | (headers or {})
         if document is not None:
-            body, headers["Content-Type"] = json.dumps(document).encode(), "application/json"
+            body = json.dumps(document).encode()
+            headers["Content-Type"] = "application/json"
         if given := {name: value for name, value in (query or {}).items() if value is not None}:
             path += "?" + urlencode(given)
-        async with self.transport.request(method, path, headers, body) as response:
-            if response.status >= 300:
-                raise _error(response.status, await joined(response.pieces))
-            yield response.pieces
+        seconds = max_silence or self._read_timeout
 
-    async def call(self, method: str, path: str, **options: Any) -> Any:
-        """The answer's JSON, if it has any."""
+        async def on_silence() -> None:
+            if max_silence or not await self._answers_within(seconds or 0):
+                raise NoAnswer(
+                    f"The daemon at {self.url} took the connection, but has sent nothing for at"
+                    f" least {seconds:g} seconds. It may be stopped, stuck or overloaded."
+                )
+
+        request = Request(method, path, headers, body, seconds, on_silence)
+        async with self.transport.send(request) as (status, pieces):
+            if status >= 300:
+                raise _error(status, await _joined(pieces))
+            yield pieces
+
+    async def read(self, method: str, path: str, **options: Any) -> bytes:
+        """Return the answer's whole body. The options are those of `stream`."""
         async with self.stream(method, path, **options) as pieces:
-            content = await joined(pieces)
-        return json.loads(content) if content else None
+            return await _joined(pieces)
 
-    async def get(self, kind: type[T], method: str, path: str, **options: Any) -> T:
-        """The answer as a record."""
-        return record(kind, await self.call(method, path, **options))
+    async def call(self, method: str, path: str, *, retry: bool = False, **options: Any) -> Any:
+        """Return the answer's JSON, or None if it has no body.
 
-    async def events(self, path: str, /, **query: object) -> AsyncGenerator[Any]:
-        """The data of server-sent events, resumed if the daemon restarts."""
-        resume: dict[str, str] = {}
+        `retry` says that the request is safe to repeat. If its connection breaks, it is sent again
+        once the daemon is back.
+        """
         while True:
             try:
-                async with self.stream("GET", path, query=query, headers=resume) as pieces:
-                    async for event in server_events(pieces):
-                        if "id" in event:
-                            resume["Last-Event-ID"] = event["id"]
-                        if "data" in event:
-                            yield json.loads(event["data"])
-                return
-            except ConnectionFailed as error:
+                return json.loads(await self.read(method, path, **options) or b"null")
+            except ConnectionLost as error:
+                if not retry:
+                    raise
                 await self.wait_for_daemon(error)
 
+    async def get(self, kind: type[T], method: str, path: str, **options: Any) -> T:
+        """Return the answer as a record of this kind. The options are those of `call`."""
+        return record(kind, await self.call(method, path, **options))
+
     async def items(self, kind: type[T], path: str, /, **query: object) -> list[T]:
-        """All pages of a list."""
+        """Return the items on all pages of a list, as records of this kind."""
         found = []
         while True:
             page = await self.call("GET", path, query=query)
@@ -143,31 +178,60 @@ class Session:
                 return found
             query["after"] = page["next"]
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]], under_way: bool = False) -> T:
-        """For a call that is safe to repeat. `under_way` says that it continues earlier ones."""
+    async def events(self, kind: type[T], path: str, /, **query: object) -> AsyncGenerator[T]:
+        """Yield server-sent events as records of this kind, and resume if the connection breaks.
+
+        The daemon pings every 15 seconds, so a stream that falls silent is broken too.
+        """
+        resume: dict[str, str] = {}
+        limit = self._read_timeout and max(self._read_timeout, _THREE_PINGS)
         while True:
+            was_working = False
             try:
-                return await attempt()
-            except ConnectionFailed as error:
-                if not (under_way or isinstance(error, ConnectionLost)):
+                opening = self.stream("GET", path, query=query, headers=resume, max_silence=limit)
+                async with opening as pieces:
+                    async for event in server_events(pieces):
+                        was_working = True
+                        if "id" in event:
+                            resume["Last-Event-ID"] = event["id"]
+                        if "data" in event:
+                            yield record(kind, json.loads(event["data"]))
+                return
+            except NoAnswer:
+                if not was_working:
                     raise
+            except ConnectionFailed as error:
                 await self.wait_for_daemon(error)
 
     async def wait_for_daemon(self, error: ConnectionFailed) -> None:
-        deadline = time.monotonic() + self._reconnect
-        while time.monotonic() < deadline:
-            await self.transport.run_blocking(lambda: time.sleep(0.1))
-            with suppress(ConnectionFailed):
-                url, token = _locate(*self._given)
+        """Return once the daemon answers again after `error`, or raise if it does not in time.
+
+        A `NoAnswer` is raised again at once, since the daemon has had its time already.
+        """
+        if isinstance(error, NoAnswer):
+            raise error
+        if not await self._answers_within(self._reconnect):
+            raise ConnectionLost(f"{error}. The daemon did not come back.") from None
+
+    async def _answers_within(self, seconds: float) -> bool:
+        """Try the daemon's health check until it answers, for about so many seconds."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            await self.transport.run_blocking(partial(time.sleep, 0.1))
+            with suppress(SandboxdError):  # While the daemon is down, a proxy answers 502.
+                url, token = self._locate()
                 if url != self.url and token == self.token:  # It has come back on another port.
-                    self.url, self.transport = url, self._new_transport(url)
-                await self.call("GET", "/healthz")
-                return
-        raise ConnectionLost(f"{error}. The daemon did not come back.") from None
+                    self.url, self.transport = url, type(self.transport)(url)
+                await self.read("GET", "/healthz", max_silence=left)
+                return True
+        return False
 
 
 async def server_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[dict[str, str]]:
-    """As the daemon writes them: each field on one line."""
+    """Yield the fields of each server-sent event by name. A ping has neither `id` nor `data`.
+
+    This reads what the daemon writes, in which each field is one line.
+    """
     rest = b""
     async for piece in pieces:
         *events, rest = (rest + piece).split(b"\n\n")
@@ -175,11 +239,12 @@ async def server_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[dict[str,
             yield dict(line.partition(": ")[::2] for line in event.decode().split("\n"))
 
 
-async def joined(pieces: AsyncIterator[bytes]) -> bytes:
+async def _joined(pieces: AsyncIterator[bytes]) -> bytes:
     return b"".join([piece async for piece in pieces])
 
 
 def _error(status: int, content: bytes) -> Exception:
+    """Return the error in an answer. One from a proxy has no problem document."""
     try:
         return from_problem(json.loads(content))
     except (ValueError, AttributeError, TypeError):

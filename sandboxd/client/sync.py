@@ -132,10 +132,16 @@ class Sandbox(Facade[AsyncSandbox]):
         return Command(self._inner.command(id))
 
 
+class BlockingCore(AsyncClient):
+    """The asynchronous client over the blocking transport, so that it needs no event loop."""
+
+    _new_transport = BlockingTransport
+
+
 class Client(Facade[AsyncClient]):
     """As `AsyncClient`, but blocking. One client may be used from many threads."""
 
-    _inner_class = AsyncClient
+    _inner_class: type[AsyncClient] = BlockingCore
 
     def __init__(
         self,
@@ -143,8 +149,10 @@ class Client(Facade[AsyncClient]):
         token: str | None = None,
         reconnect: float = 30,
         workspace: str | None = None,
+        *,
+        read_timeout: float | None = 45,
     ) -> None:
-        super().__init__(self._inner_class(url, token, reconnect, workspace, BlockingTransport))
+        self._inner = self._inner_class(url, token, reconnect, workspace, read_timeout=read_timeout)
         self.headers, self.host = self._inner.headers, Host(self._inner.host)
         self.url, self.token = self._inner.url, self._inner.token
         self.network, self.tokens = Network(self._inner.network), Tokens(self._inner.tokens)

@@ -1,106 +1,99 @@
-"""How requests travel, and the asynchronous way: over aiohttp."""
+"""What the blocking and the asynchronous transport share. A transport carries HTTP requests."""
 
-from __future__ import annotations
-
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+import re
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, TypeVar
 
 from sandboxd.errors import ConnectionFailed, ConnectionLost
 
-if TYPE_CHECKING:
-    import aiohttp
+from .proxies import proxy_for
 
 T = TypeVar("T")
 Body = bytes | Iterator[bytes] | None
+Response = tuple[int, AsyncIterator[bytes]]
+"""An answer's status, and its body in pieces."""
 
 CONNECT_SECONDS = 10
-KEEP_SECONDS = 60  # The daemon closes an idle connection after 75.
-_READ_SIZE = 1 << 20
+KEEP_SECONDS = 60
+"""How long an idle connection is kept for reuse. The daemon closes it after 75 seconds."""
 
 
-class Response(NamedTuple):
-    status: int
-    pieces: AsyncIterator[bytes]
+class Request(NamedTuple):
+    """One HTTP request, and what to do while the daemon is silent.
+
+    Whenever the connection has made no progress for `silence_seconds`, the transport awaits
+    `on_silence`. If that returns, the transport goes on waiting. If it raises, the request fails.
+    """
+
+    method: str
+    target: str
+    headers: dict[str, str]
+    body: Body
+    silence_seconds: float | None
+    on_silence: Callable[[], Awaitable[None]]
 
 
-class Transport(Protocol):
-    def request(
-        self, method: str, target: str, headers: dict[str, str], body: Body
-    ) -> AbstractAsyncContextManager[Response]:
-        """Raises `ConnectionFailed` if nothing was sent, else `ConnectionLost`."""
+class Transport(ABC):
+    """Carries requests to the daemon at `url`, and keeps connections for reuse."""
 
-    async def run_blocking(self, work: Callable[[], T]) -> T: ...
+    def __init__(self, url: str) -> None:
+        self.url, self._proxy = url, proxy_for(url)
 
-    async def close(self) -> None: ...
+    @abstractmethod
+    def send(self, request: Request) -> AbstractAsyncContextManager[Response]:
+        """Send a request. The answer's body can be read until the block ends.
+
+        Raises `ConnectionFailed` if nothing was sent, and `ConnectionLost` after that.
+        """
+
+    @abstractmethod
+    async def run_blocking(self, work: Callable[[], T]) -> T:
+        """Run `work`, such as a write to a local file, without holding up an event loop."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Close the connections that are kept for reuse."""
+
+    def _unreachable(self, error: Exception) -> ConnectionFailed:
+        route = " through the proxy" if self._proxy else ""
+        return ConnectionFailed(f"No daemon answers at {self.url}{route}: {_reason(error)}")
+
+    def _lost(self, error: BaseException) -> BaseException:
+        """Return `ConnectionLost`, or the caller's own error if reading the body raised one."""
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, BodyFailed):
+            cause = cause.__cause__
+        if cause and cause.__cause__:
+            return cause.__cause__
+        return ConnectionLost(
+            f"The connection to {self.url} broke during the call: {_reason(error)}"
+        )
+
+
+def _reason(error: BaseException) -> str:
+    """Return an error's text without the password in any URL, since aiohttp quotes the proxy's."""
+    return re.sub(r"//[^/\s]*@", "//", str(error))
 
 
 class BodyFailed(Exception):
-    """Carries the caller's own error, such as an unreadable file, past the network's handlers."""
+    """Wraps an `OSError` of a request's body, so that it is not taken for one of the network."""
 
 
 def guarded(body: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield the pieces of `body`. An `OSError`, as of an unreadable file, becomes `BodyFailed`."""
     try:
         yield from body
     except OSError as error:
         raise BodyFailed from error
 
 
-def unreachable(url: str, error: object) -> ConnectionFailed:
-    return ConnectionFailed(f"No daemon answers at {url}: {error}")
-
-
-def lost(url: str, error: BaseException) -> BaseException:
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, BodyFailed):
-        cause = cause.__cause__
-    if cause and cause.__cause__:
-        return cause.__cause__
-    return ConnectionLost(f"The connection to {url} broke during the call: {error!r}")
-
-
-class AsyncTransport:
-    """It imports what it needs when first used, so that the CLI starts quickly."""
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._session: aiohttp.ClientSession | None = None
-
-    @asynccontextmanager
-    async def request(
-        self, method: str, target: str, headers: dict[str, str], body: Body
-    ) -> AsyncIterator[Response]:
-        import aiohttp
-
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_SECONDS),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
-            read_bufsize=_READ_SIZE,
-        )
-        if isinstance(body, bytes) and len(body) > _READ_SIZE:
-            whole = body
-            body = (whole[at : at + _READ_SIZE] for at in range(0, len(whole), _READ_SIZE))
-        data = body if body is None or isinstance(body, bytes) else self._off_loop(guarded(body))
-        try:
-            async with self._session.request(
-                method, self._url + target, headers=headers, data=data, allow_redirects=False
-            ) as response:
-                yield Response(response.status, response.content.iter_any())
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise unreachable(self._url, error) from None
-        except aiohttp.ClientError as error:
-            raise lost(self._url, error) from None
-
-    async def run_blocking(self, work: Callable[[], T]) -> T:
-        import asyncio
-
-        return await asyncio.to_thread(work)
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
-
-    async def _off_loop(self, body: Iterator[bytes]) -> AsyncIterator[bytes]:
-        while (piece := await self.run_blocking(lambda: next(body, None))) is not None:
-            yield piece
+def keep_alive(sock: socket.socket) -> socket.socket:
+    """Turn on TCP's probes, which end a connection about a minute after its peer has vanished."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"  # As on macOS.
+    for option, value in {idle: 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}.items():
+        sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return sock

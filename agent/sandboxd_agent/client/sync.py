@@ -2,6 +2,7 @@
 
 from sandboxd import client
 from sandboxd.client.blocking import Facade, call, finish, iterate, wrapped
+from sandboxd.client.sync import BlockingCore
 
 from .root import AsyncClient
 from .team import AsyncLibrary, AsyncTeam
@@ -70,9 +71,13 @@ class Library(Facade[AsyncLibrary]):
     delete = call(AsyncLibrary.delete)
 
 
+class _AgentCore(AsyncClient, BlockingCore):
+    """The agent's asynchronous client over the blocking transport."""
+
+
 class Client(client.Client):
     _inner: AsyncClient
-    _inner_class = AsyncClient
+    _inner_class = _AgentCore
 
     threads = call(AsyncClient.threads)
     create_thread = wrapped(AsyncClient.create_thread, Thread)

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from sandboxd.client.files import PathLike
-from sandboxd.client.session import Session, joined
+from sandboxd.client.session import Session
 from sandboxd_agent.records import (
     MemoryRecord,
     OutputInfo,
@@ -102,8 +102,7 @@ class AsyncLibrary:
 
     async def read(self, id: str, version: int | None = None) -> bytes:
         path = _at("outputs", id, "content")
-        async with self._session.stream("GET", path, query={"version": version}) as pieces:
-            return await joined(pieces)
+        return await self._session.read("GET", path, query={"version": version})
 
     async def rows(self, id: str, first: int = 1, limit: int = 1000) -> TableRows:
         query = {"first": first, "limit": limit}

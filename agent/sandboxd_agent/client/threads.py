@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 from urllib import parse
 
 from sandboxd.client.files import PathLike, Progress, counted
-from sandboxd.client.session import Session, joined, record
+from sandboxd.client.session import Session
 from sandboxd.errors import NotFound
 from sandboxd.protocol.records import check_id
 from sandboxd.transfer import disk
@@ -75,8 +74,8 @@ class AsyncThread:
         document |= {"quote": quote, "revision": revision}
         document |= {"max_steps": max_steps, "max_cost": max_cost}
         headers = {"Idempotency-Key": parse.quote(key or os.urandom(8).hex())}
-        post = partial(self._session.call, "POST", self._at("messages"), headers=headers)
-        return record(Message, await self._session.persist(lambda: post(document=document)))
+        options = {"document": document, "headers": headers, "retry": True}
+        return await self._session.get(Message, "POST", self._at("messages"), **options)
 
     async def inbox(self) -> list[Message]:
         return await self._session.items(Message, self._at("messages"))
@@ -126,13 +125,9 @@ class AsyncThread:
         path, document = self._at("requests", request.id, "answer"), {"allow": allow, "text": text}
         await self._session.call("POST", path, document=document)
 
-    async def events(self, *, after: int = 0, live: bool = False) -> AsyncGenerator[Event]:
+    def events(self, *, after: int = 0, live: bool = False) -> AsyncGenerator[Event]:
         """All after that id, and then new ones without end. `live` adds text as it comes."""
-        async with aclosing(
-            self._session.events(self._at("events"), after=after, live=live)
-        ) as all:
-            async for event in all:
-                yield record(Event, event)
+        return self._session.events(Event, self._at("events"), after=after, live=live)
 
     async def transcript(self, *, last: int | None = None) -> list[Event]:
         """All events so far, or the last few."""
@@ -140,8 +135,7 @@ class AsyncThread:
         return await self._session.items(Event, self._at("transcript"), **query)
 
     async def markdown(self) -> str:
-        async with self._session.stream("GET", self._at("markdown")) as pieces:
-            return (await joined(pieces)).decode()
+        return (await self._session.read("GET", self._at("markdown"))).decode()
 
     async def context(self) -> ContextUse:
         return await self._session.get(ContextUse, "GET", self._at("context"))
