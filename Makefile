@@ -1,11 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
-
 CONSOLE := agent/console
+NPM := npm --prefix $(CONSOLE) --no-audit --no-fund
 
-.PHONY: setup console run test test-long lint bench bench-interfaces bench-keeping bench-load eval compiled
+# Each of these files is touched when its packages have been installed. Running sandboxd needs
+# the first two. The tests, linters and benchmarks need the DEV ones on top.
+PYTHON_PACKAGES := .venv/installed
+CONSOLE_PACKAGES := $(CONSOLE)/node_modules/.installed
+PYTHON_DEV_PACKAGES := .venv/installed-dev
+CONSOLE_DEV_PACKAGES := $(CONSOLE)/node_modules/.installed-dev
 
-setup: .venv/installed
+# $(call step,TITLE,NAME,COMMAND) prints one line, and sends the command's output to .logs/NAME.log.
+# On a terminal the line grows by a dot every two seconds. A failure shows the end of the log.
+# The command gets no input, as nobody would see its questions. TITLE must have no comma or
+# double quote.
+define step
+@mkdir -p .logs; printf 'sandboxd: %s.' "$(1)" >&2; \
+if [ -t 2 ]; then \
+  while sleep 2 && kill -0 $$$$ 2>/dev/null; do printf . >&2; done & dots=$$!; \
+else dots=; fi; \
+($(3)) </dev/null >.logs/$(2).log 2>&1; status=$$?; \
+[ -z "$$dots" ] || kill $$dots; echo >&2; \
+if [ $$status != 0 ]; then \
+  { echo "sandboxd: That failed. The end of .logs/$(2).log:"; tail -n 15 .logs/$(2).log; } >&2; \
+  exit $$status; \
+fi
+endef
+
+.PHONY: setup console run test test-long lint bench bench-interfaces bench-keeping bench-load eval dev
+
+setup: $(PYTHON_PACKAGES)
 	@$(BIN)/sandboxd setup
 
 # Without Node.js all else still works, and the console's page says what to install.
@@ -15,13 +39,18 @@ console:
 run: setup console
 	@$(BIN)/sandboxd serve
 
-test: compiled console lint
+# Prepares for tests and benchmarks. It compiles the source as pip does for an installed copy, so
+# that commands start as quickly even where Python is told to write no bytecode.
+dev: setup $(PYTHON_DEV_PACKAGES)
+	@$(BIN)/python -m compileall -q agent/sandboxd_agent sandboxd
+
+test: dev lint console
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-long: compiled
+test-long: dev
 	$(BIN)/pytest -m long
 
-lint: .venv/installed $(CONSOLE)/node_modules
+lint: $(PYTHON_DEV_PACKAGES) $(CONSOLE_DEV_PACKAGES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -29,40 +58,46 @@ lint: .venv/installed $(CONSOLE)/node_modules
 	$(BIN)/python -m sandboxd_agent.openapi >$(CONSOLE)/openapi.json
 	npm --prefix $(CONSOLE) run --silent check
 
-bench: compiled .venv-peers/installed
+bench: dev .venv-peers/installed
 	$(BIN)/python -m benchmarks $(ROWS)
 
-bench-interfaces bench-keeping bench-load: bench-%: compiled
+bench-interfaces bench-keeping bench-load: bench-%: dev
 	$(BIN)/python -m benchmarks.$*
 
-eval: setup .eval/venv/installed
+eval: dev .eval/venv/installed
 	$(BIN)/python -m benchmarks.eval $(AGENTS)
 
-# As in an installed copy, also where Python is told to write no bytecode.
-compiled: setup
-	@$(BIN)/python -m compileall -q agent/sandboxd_agent sandboxd
-
-.venv/installed: pyproject.toml constraints.txt
+$(PYTHON_PACKAGES): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' || { \
 	  echo "sandboxd needs Python 3.11 or later with venv (Debian: apt-get install python3-venv)."; \
 	  exit 1; }
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(call step,Installing Python packages into .venv,pip, \
+	  $(PYTHON) -m venv .venv && $(BIN)/pip install --constraint constraints.txt --editable .)
+	@touch $@
+
+$(PYTHON_DEV_PACKAGES): $(PYTHON_PACKAGES)
+	$(call step,Installing the Python tools for tests and linting,pip-dev, \
+	  $(BIN)/pip install --constraint constraints.txt --editable '.[dev]')
 	@touch $@
 
 .venv-peers/installed: benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --requirement $<
+	$(call step,Installing the sandboxes that the benchmarks compare with,pip-peers, \
+	  $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --requirement $<)
 	@touch $@
 
 .eval/venv/installed: benchmarks/eval/requirements.txt
-	$(PYTHON) -m venv .eval/venv
-	.eval/venv/bin/pip install --quiet --requirement $<
+	$(call step,Installing the agents that the evaluation compares with,pip-eval, \
+	  $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --requirement $<)
 	@touch $@
 
-$(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json
-	npm --prefix $(CONSOLE) ci --no-audit --no-fund
+$(CONSOLE_PACKAGES): $(CONSOLE)/package-lock.json
+	$(call step,Installing the console's packages,npm,$(NPM) ci --omit=dev)
 	@touch $@
 
-$(CONSOLE)/dist/index.html: $(CONSOLE)/node_modules $(shell find $(CONSOLE)/src -type f)
-	npm --prefix $(CONSOLE) run --silent build
+$(CONSOLE_DEV_PACKAGES): $(CONSOLE_PACKAGES)
+	$(call step,Installing the console's tools for tests and linting,npm-dev, \
+	  $(NPM) install --include=dev --no-save)
+	@touch $@
+
+$(CONSOLE)/dist/index.html: $(CONSOLE_PACKAGES) $(CONSOLE)/index.html $(shell find $(CONSOLE)/src -type f)
+	$(call step,Building the console,console,$(NPM) run build)

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from sandboxd.host import engine, image
+from tests.harness.containers import derived_image
 
 from . import chart
 from .figures import figure, p99, print_head, print_row
@@ -71,7 +72,7 @@ def main(chosen):
     docker = engine.connect()
     setting = {
         "image": image.ensure(docker),
-        "peers_image": image.derive(docker, HERE / "image", "sandboxd-peers"),
+        "peers_image": derived_image(HERE / "image", "sandboxd-peers"),
     }
     print_head("Work", "sandboxd", "Peers, and the ratio")
     with ExitStack() as stack:

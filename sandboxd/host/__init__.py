@@ -1,1 +1,1 @@
-"""Setting up and examining the host: the engine, the sandbox image, and `doctor`."""
+"""Prepares the host for the daemon: a Docker engine, and the image that sandboxes start from."""

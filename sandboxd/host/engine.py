@@ -10,16 +10,18 @@ from pathlib import Path
 from sandboxd.errors import EngineError, SetupError, suggestion
 from sandboxd.runtime.docker.containers import Engine
 
-from .packages import can_install, install, say
+from .packages import can_install, install
+from .progress import last_lines, say
 
 _SOCKET = Path("/var/run/docker.sock")
 _LOG = Path("/var/log/sandboxd-dockerd.log")
-# Sandboxes have no network, so the host's firewall and forwarding stay as they are.
 _FLAGS = ["--iptables=false", "--ip-forward=false", "--ip-masq=false", "--ip", "127.0.0.1"]
+"""Sandboxes have no network, so dockerd need not change the host's firewall or forwarding."""
 _START_SECONDS = 90
 
 
 def _dockerd() -> str | None:
+    """Return the path of dockerd, or None if it is not installed."""
     return shutil.which("dockerd") or shutil.which("dockerd", path="/usr/sbin")
 
 
@@ -28,6 +30,7 @@ def _has_systemd() -> bool:
 
 
 def _advice() -> str:
+    """Return what a person should do when no engine answers."""
     if host := os.environ.get("DOCKER_HOST"):
         return f"DOCKER_HOST is {host}: start that engine, or unset the variable."
     if _SOCKET.exists() and not os.access(_SOCKET, os.W_OK):
@@ -43,6 +46,7 @@ def _advice() -> str:
 
 
 def connect() -> Engine:
+    """Return the engine that is running. If none answers, raise SetupError with advice."""
     try:
         return Engine()
     except EngineError as error:
@@ -50,11 +54,16 @@ def connect() -> Engine:
 
 
 def require_runtime(engine: Engine, name: str | None) -> None:
+    """Raise SetupError if `name` is given and is not one of the engine's runtimes, such as runc."""
     if name and name not in (known := engine.info()["Runtimes"]):
         raise SetupError(f"The engine has no runtime {name!r}. {suggestion(name, known)}")
 
 
 def ensure() -> Engine:
+    """Return a running engine. As root, start one if none answers, and install one if need be.
+
+    If DOCKER_HOST names an engine, no other is started in its place.
+    """
     try:
         return connect()
     except SetupError:
@@ -62,13 +71,16 @@ def ensure() -> Engine:
         if os.environ.get("DOCKER_HOST") or not allowed:
             raise
     if not _dockerd():
-        say("No Docker engine is installed.")
-        # On a kernel with AppArmor, the engine starts no container without its tools.
-        install("docker.io", "mmdebstrap", *["apparmor"] * Path("/sys/module/apparmor").exists())
+        packages = ["docker.io", "mmdebstrap"]
+        # On a kernel with AppArmor, the engine starts no container without AppArmor's tools.
+        if Path("/sys/module/apparmor").exists():
+            packages.append("apparmor")
+        install(*packages)
     return _start()
 
 
 def _start() -> Engine:
+    """Start the installed engine so that it outlives this process, and wait until it answers."""
     if _has_systemd():
         say("Starting the Docker engine with systemctl.")
         subprocess.run(["systemctl", "start", "docker"])
@@ -88,5 +100,4 @@ def _start() -> Engine:
         with suppress(EngineError):
             return Engine()
         time.sleep(0.2)
-    last_lines = "\n".join(_LOG.read_text(errors="replace").splitlines()[-5:])
-    raise SetupError(f"dockerd did not start. The end of {_LOG}:\n{last_lines}")
+    raise SetupError(f"dockerd did not start. The end of {_LOG}:\n{last_lines(_LOG, 5)}")

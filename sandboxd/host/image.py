@@ -6,90 +6,80 @@ import shutil
 import ssl
 import subprocess
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-
-from rich.console import Console
-from rich.text import Text
 
 from sandboxd.config import shipped
 from sandboxd.errors import EngineError, SetupError
 from sandboxd.runtime.docker.containers import Engine
 
-from .packages import can_install, install, say
+from .packages import can_install, install
+from .progress import say, step
 
 RECIPE = shipped.IMAGES
+"""The sandbox image's recipe: a directory with a Dockerfile and the files that it copies."""
 _REGISTRY_BASE = "debian:bookworm-slim"
 _LOCAL_BASE = "sandboxd-base:bookworm"
-_PASSED_TO_BUILD = ("PIP_INDEX_URL", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_PASSED_TO_BUILD = ("PIP_INDEX_URL", *_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES))
 
 
 def name_for(recipe: Path, repository: str = "sandboxd-sandbox", base: str = "") -> str:
-    """The tag follows the recipe, so a changed recipe counts as a missing image."""
+    """Return the name of the image that is built from `recipe` on top of the image `base`.
+
+    The tag is a hash of both, so after a change to either the image is missing and is built again.
+    """
     contents = [path.read_bytes() for path in sorted(recipe.iterdir()) if path.is_file()]
     return f"{repository}:{hashlib.sha256(b''.join([base.encode(), *contents])).hexdigest()[:12]}"
 
 
 def ensure(engine: Engine, chosen: str | None = None) -> str:
+    """Return the name of an image for sandboxes that the engine has.
+
+    That is `chosen`, the operator's own image, which must exist already. Without one it is
+    sandboxd's image, which is built if it is missing.
+    """
     name = chosen or name_for(RECIPE)
     if not engine.has_image(name):
         if chosen:
             raise SetupError(f"The engine has no image {chosen}. Build or pull it first.")
-        build(engine, RECIPE, name, _base(engine))
-    return name
-
-
-def derive(engine: Engine, recipe: Path, repository: str) -> str:
-    """An image whose Dockerfile starts from the sandbox image, which it gets as `ARG BASE`."""
-    base = ensure(engine)
-    name = name_for(recipe, repository, base)
-    if not engine.has_image(name):
-        build(engine, recipe, name, base)
+        build(engine, RECIPE, name, _ensure_base(engine))
     return name
 
 
 def build(engine: Engine, recipe: Path, name: str, base: str) -> None:
-    say(f"Building the image {name}. This takes a few minutes, once.")
-    names = [*_PASSED_TO_BUILD, *map(str.lower, _PASSED_TO_BUILD[1:])]
-    arguments = {"BASE": base} | {key: os.environ[key] for key in names if key in os.environ}
-    with tempfile.TemporaryDirectory() as scratch:
+    """Build the image `name` from the directory `recipe`.
+
+    The Dockerfile gets `base` as `ARG BASE`, and the host's CA bundle as the file host-ca.crt.
+    """
+    passed = {key: os.environ[key] for key in _PASSED_TO_BUILD if key in os.environ}
+    title = f"Building the image {name}. This takes a few minutes, once."
+    with step(title) as log, tempfile.TemporaryDirectory() as scratch:
         context = shutil.copytree(recipe, Path(scratch, "context"))
         bundle = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
         shutil.copyfile(bundle or os.devnull, context / "host-ca.crt")
-        _show(engine.build(context, name, arguments))
-    say(f"Built {name}.")
+        log.writelines(f"{line}\n" for line in engine.build(context, name, {"BASE": base} | passed))
 
 
-def _show(lines: Iterator[str]) -> None:
-    """One changing line on a terminal, and every line in a log."""
-    console = Console(stderr=True)
-    seen: list[str] = []
-    try:
-        with console.status("") as status:
-            for line in lines:
-                seen.append(line)
-                if line.startswith("Step ") or not console.is_terminal:
-                    console.print(Text(line), no_wrap=True, overflow="ellipsis")
-                status.update(Text.from_ansi(line.splitlines()[-1], no_wrap=True))
-    except EngineError as error:
-        raise SetupError("\n".join([*seen[-15:], str(error)])) from None
+def _ensure_base(engine: Engine) -> str:
+    """Return the name of a Debian image that the engine has, after pulling or making one.
 
-
-def _base(engine: Engine) -> str:
+    Root makes the image with mmdebstrap if that is installed. Otherwise a registry is tried first.
+    """
     for name in (_LOCAL_BASE, _REGISTRY_BASE):
         if engine.has_image(name):
             return name
     if not (shutil.which("mmdebstrap") and os.geteuid() == 0):
-        try:
-            say(f"Pulling {_REGISTRY_BASE}.")
-            _show(engine.pull(_REGISTRY_BASE))
-            return _REGISTRY_BASE
-        except SetupError as error:
-            say(f"No registry answers. {error}")
-    return _bootstrap(engine)
+        with step(f"Pulling {_REGISTRY_BASE}.") as log:
+            try:
+                log.writelines(f"{line}\n" for line in engine.pull(_REGISTRY_BASE))
+                return _REGISTRY_BASE
+            except EngineError as error:
+                say(f"No registry answers. {error}")
+    return _make_base(engine)
 
 
-def _bootstrap(engine: Engine) -> str:
+def _make_base(engine: Engine) -> str:
+    """Make a Debian image from Debian's packages, which needs no registry, and return its name."""
     if not shutil.which("mmdebstrap"):
         if not can_install():
             raise SetupError(
@@ -97,10 +87,8 @@ def _bootstrap(engine: Engine) -> str:
                 " `sudo apt-get install mmdebstrap debian-archive-keyring uidmap`."
             )
         install("mmdebstrap", "debian-archive-keyring")
-    say("Making a Debian base image with mmdebstrap.")
-    with tempfile.NamedTemporaryFile() as archive:
-        command = ["mmdebstrap", "--variant=apt", "bookworm", "-"]
-        if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=archive).returncode:
-            raise SetupError("mmdebstrap failed. Its output is above.")
+    command = ["mmdebstrap", "--variant=apt", "bookworm", "-"]
+    with step("Making a Debian base image.") as log, tempfile.NamedTemporaryFile() as archive:
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=archive, stderr=log, check=True)
         engine.import_image(archive.name, _LOCAL_BASE)
     return _LOCAL_BASE

@@ -1,26 +1,22 @@
-"""Installs Debian packages on the host, where we are allowed to."""
+"""Installs Debian packages on the host, which only root can do."""
 
 import os
 import shutil
-import subprocess
-import sys
+from subprocess import DEVNULL, run
 
-from sandboxd.errors import SetupError
-
-
-def say(message: str) -> None:
-    print(f"sandboxd: {message}", file=sys.stderr, flush=True)
+from .progress import step
 
 
 def can_install() -> bool:
+    """Return whether `install` can work: this process is root's, and the host has apt-get."""
     return os.geteuid() == 0 and shutil.which("apt-get") is not None
 
 
 def install(*packages: str) -> None:
-    say(f"Installing {' and '.join(packages)} with apt-get.")
+    """Install Debian packages without asking questions. Raise SetupError if apt-get fails."""
     environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-    # One broken third-party source makes the update fail, though the install can still succeed.
-    subprocess.run(["apt-get", "update"], stdout=sys.stderr, env=environment)
     command = ["apt-get", "install", "--yes", "--no-install-recommends", *packages]
-    if subprocess.run(command, stdout=sys.stderr, env=environment).returncode:
-        raise SetupError(f"`{' '.join(command)}` failed. Its output is above.")
+    with step(f"Installing with apt-get: {', '.join(packages)}.") as log:
+        # One broken third-party source fails the update, though the install can still succeed.
+        run(["apt-get", "update"], stdout=log, stderr=log, env=environment)
+        run(command, stdin=DEVNULL, stdout=log, stderr=log, env=environment, check=True)

@@ -10,9 +10,9 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 from websockets.sync.server import serve
 
-from sandboxd.host import engine, image
 from tests.conftest import POLICY
 from tests.harness import ROOT, packages, until
+from tests.harness.containers import derived_image
 from tests.harness.daemon import Daemon
 
 testcontainers_config.ryuk_disabled = True  # It would be pulled from a registry.
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.timeout(600)  # The first test builds an image.
 
 @pytest.fixture(scope="module")
 def full_image():
-    return image.derive(engine.connect(), ROOT / "tests/harness/image", "sandboxd-tests")
+    return derived_image(ROOT / "tests/harness/image", "sandboxd-tests")
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +140,7 @@ def test_a_websocket(box, tls, scheme):
 
 def test_an_image_without_nft_has_the_proxy_alone(daemon, start_daemon, web, tmp_path):
     (tmp_path / "Dockerfile").write_text("ARG BASE\nFROM $BASE\nRUN rm /usr/sbin/nft\n")
-    name = image.derive(engine.connect(), tmp_path, "sandboxd-tests")
+    name = derived_image(tmp_path, "sandboxd-tests")
     box = start_daemon(image=name).client.sandbox("t")
     assert "hello" in allowed_while_waiting(box, f"curl origin.test:{web.port}")
     assert box.exec(f"curl --noproxy '*' origin.test:{web.port}").exit_code == 6
