@@ -1,3 +1,5 @@
+"""The fixtures that tests in every directory share."""
+
 import itertools
 import ssl
 from contextlib import ExitStack, suppress
@@ -27,6 +29,7 @@ _threads = (f"thread-{n}" for n in itertools.count())
 
 @pytest.fixture(scope="session")
 def authority(tmp_path_factory):
+    """A certificate authority for the tests' servers. Its certificate is in the file `path`."""
     made = trustme.CA()
     made.path = tmp_path_factory.mktemp("ca") / "ca.pem"
     made.cert_pem.write_to_path(made.path)
@@ -35,6 +38,7 @@ def authority(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tls(authority):
+    """An SSL context for the tests' servers, with a certificate from `authority`."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("origin.test", "a.web.test", "b.web.test").configure_cert(context)
     return context
@@ -42,7 +46,10 @@ def tls(authority):
 
 @pytest.fixture(scope="session")
 def daemon(tmp_path_factory, authority):
-    """Shared by the tests that neither stop it nor change its settings. It holds no connection."""
+    """A daemon shared by the tests that neither stop it nor change its settings.
+
+    It refuses a connection to an unknown domain at once, without waiting for a person's answer.
+    """
     settings = {"memory": "512MiB", "processes": 256, "hold_seconds": 0}
     with Daemon(
         tmp_path_factory.mktemp("daemon"), POLICY, ca_bundle=authority.path, **settings
@@ -52,6 +59,7 @@ def daemon(tmp_path_factory, authority):
 
 @pytest.fixture
 def start_daemon(tmp_path_factory):
+    """A function that starts a daemon of the test's own, by default without a pool."""
     with ExitStack() as stack:
 
         def start(policy=POLICY, **settings):
@@ -63,6 +71,7 @@ def start_daemon(tmp_path_factory):
 
 @pytest.fixture
 def new_box(daemon):
+    """A function that returns a new sandbox of the shared daemon, deleted after the test."""
     boxes = []
 
     def make():
@@ -99,6 +108,7 @@ def secure_web(tls):
 
 @pytest.fixture(scope="session")
 def provider():
+    """The server of the scripted model. Tests script it through `model`."""
     with serving(Provider) as server:
         yield server
 
@@ -121,6 +131,7 @@ def agent(tmp_path_factory, provider):
 
 @pytest.fixture
 def thread(agent, model):
+    """A new thread of the shared daemon that has a model."""
     made = agent.client.create_thread()
     yield made
     with suppress(errors.NotFound):
@@ -130,7 +141,7 @@ def thread(agent, model):
 
 @pytest.fixture
 def use(thread, model):
-    """Has the model call a tool, and gives the result's text."""
+    """A function that has the model call a tool, and returns the text of the result."""
 
     def use(tool, **arguments):
         model.will(call(tool, **arguments))

@@ -1,4 +1,4 @@
-"""A real MCP server: over HTTP on loopback, or on stdio when this file is run."""
+"""A real MCP server that plays a CRM, over HTTP on loopback, or on stdio when this file is run."""
 
 import socket
 import threading
@@ -11,6 +11,7 @@ KEY = "crm-secret-key"
 
 
 def make(calls):
+    """Return the server. Its one tool appends each account that it is asked about to `calls`."""
     server = MCPServer("crm", log_level="CRITICAL")
 
     @server.tool()
@@ -24,6 +25,7 @@ def make(calls):
 
 @contextmanager
 def serving_crm():
+    """Serve callers who have KEY. Yield the URL, and the list of the accounts asked about."""
     calls = []
     app = make(calls).streamable_http_app()
 

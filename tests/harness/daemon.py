@@ -1,4 +1,4 @@
-"""A real `sandboxd serve`, with its own state, that leaves nothing in the engine."""
+"""Runs a real `sandboxd serve` with its own state, and cleans the engine up after it."""
 
 import os
 import re
@@ -23,7 +23,12 @@ Footprint = namedtuple("Footprint", "memory descriptors tasks")
 
 
 class Daemon:
-    """Keyword arguments are settings: `idle_seconds=1` sets SANDBOXD_IDLE_SECONDS."""
+    """A daemon that runs for the length of a `with` block, which fails if it logged a traceback.
+
+    `home` is a directory for its state and log. `policy` is the text of its default policy,
+    `templates` maps names to templates' texts, and `env` adds environment variables. Other keyword
+    arguments are settings: `idle_seconds=1` sets SANDBOXD_IDLE_SECONDS.
+    """
 
     program = (SANDBOXD,)
 
@@ -45,7 +50,7 @@ class Daemon:
             (self.state / f"templates/{name}.toml").write_text(text)
 
     def start(self):
-        """A restart keeps the port, so that clients find it again."""
+        """Start the daemon and wait until it serves. A restart keeps the port, for its clients."""
         settings = {f"SANDBOXD_{name.upper()}": str(v) for name, v in self.settings.items()}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -73,28 +78,33 @@ class Daemon:
         self.stop(signal.SIGKILL)
 
     def restart(self):
+        """Kill the daemon, as in a crash, and start it again."""
         self.kill()
         self.start()
 
     def pool(self):
+        """Return how many containers are ready in the pool."""
         return self.http.get("/healthz").json()["pool"]
 
     def settle(self):
-        """Until a pool of the default size is full, so that its refilling slows nothing."""
+        """Wait until a pool of the default size is full, so that refilling it slows nothing."""
         until(lambda: self.pool() == 3)
 
     def footprint(self):
+        """Return the daemon's resident bytes, open descriptors and asyncio tasks."""
         metrics = dict(re.findall(r"^(\w+) (.+)", self.http.get("/metrics").text, re.MULTILINE))
         names = "process_resident_memory_bytes", "process_open_fds", "sandboxd_tasks"
         return Footprint(*(int(float(metrics[name])) for name in names))
 
     def cli(self, *arguments, **options):
+        """Run a `sandboxd` command against this daemon. `options` go to `subprocess.run`."""
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         options = {"env": self.env, "capture_output": True, "text": True, "timeout": 120} | options
         return subprocess.run([*self.program, *map(str, arguments)], **options)
 
     def terminal(self, *arguments, **options):
+        """Start a `sandboxd` command on a terminal, and return pexpect's handle on it."""
         env = self.env | {"TERM": "xterm"}
         child = pexpect.spawn(
             SANDBOXD, list(map(str, arguments)), env=env, encoding="utf-8", **options
@@ -104,14 +114,17 @@ class Daemon:
 
     @property
     def id(self):
+        """The id with which the daemon labels its containers and volumes."""
         with closing(sqlite3.connect(self.state / "sandboxd.db")) as database:
             return database.execute("select id from daemon").fetchone()[0]
 
     def stored_blobs(self):
+        """Return one row, with its digest, for each blob in the content store."""
         with closing(sqlite3.connect(self.state / "content/index.db")) as database:
             return database.execute("select digest from blobs").fetchall()
 
     def stored_bytes(self):
+        """Return the size of the content store's pack files."""
         total = 0
         for path in self.state.glob("content/packs/*/*"):
             with suppress(FileNotFoundError):

@@ -29,7 +29,7 @@ def small_disk(place):
 
 @contextmanager
 def full(directory):
-    """Within the block, not even the databases there have room to write."""
+    """Fill the disk of `directory` until the block ends, so even its databases cannot write."""
     for database in directory.glob("*.db"):
         with closing(sqlite3.connect(database)) as connection:
             connection.execute("pragma wal_checkpoint(truncate)")

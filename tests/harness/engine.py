@@ -14,12 +14,15 @@ import psutil
 from . import require_root, until
 
 IMAGE = "tiny:latest"
+"""The name of the image that `PrivateEngine.import_tiny_image` makes."""
 
 
 class PrivateEngine:
+    """A dockerd with its own data and socket. `env` has the DOCKER_HOST that points to it."""
+
     def __init__(self):
         require_root("start a private Docker engine")
-        self._home = Path(tempfile.mkdtemp(prefix="engine-"))  # Short, for its sockets' sake.
+        self._home = Path(tempfile.mkdtemp(prefix="engine-"))  # A socket's path must be short.
         self.env = {"DOCKER_HOST": f"unix://{self._home}/socket"}
         (self._home / "config").write_text("{}")
 
@@ -51,12 +54,12 @@ class PrivateEngine:
         self._process.wait(60)
 
     def wedge(self, container):
-        """Leave what a start leaves that the engine's stop cuts short."""
+        """Make a container unable to start, as if the engine had stopped while starting it."""
         tasks = "exec-root/containerd/daemon/io.containerd.runtime.v2.task"
         (self._home / tasks / f"test-{os.getpid()}" / container.id).mkdir()
 
     def import_tiny_image(self, box):
-        """Python, bash and their libraries, taken from a sandbox: the least that an image needs."""
+        """Make IMAGE from the least that sandboxes need: Python and bash, copied from `box`."""
         pack = box.stream(
             "cd /; tar -chO --exclude=__pycache__ --hard-dereference etc/passwd etc/group bin/bash"
             " usr/bin/python3 usr/lib/python3.*/ $(ldd bin/bash usr/bin/python3"
@@ -71,7 +74,7 @@ class PrivateEngine:
 
     def __exit__(self, *_):
         self.stop()
-        # A start that our stop cut short leaves its shim behind.
+        # A container that was starting when the engine stopped leaves its containerd shim running.
         for shim in psutil.process_iter(["cmdline"]):
             if any(word.startswith(f"{self._home}/") for word in shim.info["cmdline"] or []):
                 with suppress(psutil.NoSuchProcess):

@@ -1,4 +1,8 @@
-"""A scripted reply as each provider streams it. None marks where a fault may come."""
+"""Turns a scripted reply into the events that each model provider would stream.
+
+Each format takes the Step, its tool calls as (id, name, arguments in JSON), and the number of input
+tokens to report. It yields events, and None at the place where a scripted fault may come.
+"""
 
 import json
 import struct
@@ -10,11 +14,12 @@ def _halves(text):
 
 
 def _ending(step, calls, /, **names):
+    """Return the provider's word for why the reply ended, picked from `names`."""
     return names[step.ending or ("calls" if calls else "stop")]
 
 
 def chat(step, calls, tokens):
-    """OpenAI's chat completions, which Mistral and self-hosted servers speak too."""
+    """Yield the events of OpenAI's chat completions, which Mistral and self-hosted servers use."""
 
     def chunk(delta, finish=None, **more):
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
@@ -34,7 +39,7 @@ def chat(step, calls, tokens):
 
 
 def responses(step, calls, tokens):
-    """OpenAI's Responses."""
+    """Yield the events of OpenAI's Responses API."""
     response = {"id": "resp", "object": "response", "created_at": 1, "model": "gpt-4o"}
     response["output"] = []
     yield {"type": "response.created", "response": response | {"status": "in_progress"}}
@@ -106,7 +111,7 @@ def gemini(step, calls, tokens):
 
 
 def bedrock(step, calls, tokens):
-    """Bedrock's Converse."""
+    """Yield the events of Bedrock's Converse API."""
     yield {"messageStart": {"role": "assistant"}}
     for piece in _halves(step.text):
         yield {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": piece}}}
@@ -128,7 +133,7 @@ def as_server_sent_event(event):
 
 
 def as_aws_event(event):
-    """A frame of AWS's event stream: two lengths, headers and a payload, with two checksums."""
+    """Return a frame of AWS's event stream: two lengths, headers, a payload and two checksums."""
     name, body = next(iter(event.items()))
     headers = b"".join(
         struct.pack(f">B{len(key)}sBH", len(key), key, 7, len(value)) + value

@@ -1,4 +1,8 @@
-"""Ways for one thread to be a bad neighbour. Each lasts for its block, and checks its limit."""
+"""Ways for one sandbox to be a bad neighbour to the others.
+
+Each is a context manager that makes its noise until the block ends, and checks that the limit which
+should contain the noise holds.
+"""
 
 import os
 import random
@@ -40,7 +44,7 @@ def endless_output(daemon, box):
 
 
 def require_process_limit(box, most):
-    """Without it, a fork bomb would endanger the host."""
+    """Assert that the sandbox may have only `most` processes, so a fork bomb spares the host."""
     limit = box.exec("cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max").stdout
     assert limit == f"{most}\n"
 
@@ -57,6 +61,7 @@ def fork_bomb(daemon, box):
 
 @contextmanager
 def many_connections(daemon, box):
+    """Open more connections through the proxy than one sandbox may have."""
     with serving(Echo) as server:
         box.network.allow(f"origin.test:{server.port}")
         command = box.stream(["python", "-c", _CONNECT, str(server.port)], stdin_open=True)
@@ -67,6 +72,7 @@ def many_connections(daemon, box):
 
 @contextmanager
 def deaf_reader(daemon, box):
+    """Ask for a command's endless output, and read none of it."""
     command = box.stream("yes")
     with daemon.http.stream("GET", f"/v1/sandboxes/{box.thread}/commands/{command.id}/output"):
         until(lambda: command.info().stdout_size > 1 << 20)
@@ -77,7 +83,10 @@ def deaf_reader(daemon, box):
 
 @contextmanager
 def garbage(daemon, box):
-    """As a guest could that had been taken over. Code in the sandbox cannot reach this socket."""
+    """Send random bytes to the daemon's socket for this sandbox, as a hijacked guest could.
+
+    Ordinary code in the sandbox cannot reach that socket, so the bytes are sent from the host.
+    """
     link = daemon.state / "links" / box.wake().container.removeprefix("sandboxd-")
     directory, stop, chance = os.open(link, os.O_PATH), threading.Event(), random.Random(0)
 

@@ -74,7 +74,10 @@ def serving(handler, tls=None, address=("127.0.0.1", 0)):
 
 
 class Web(BaseHTTPRequestHandler):
-    """Notes each request. Answers GET with one of `files` or a greeting, POST with the body."""
+    """Answers GET with one of the server's `files` or a greeting, and POST with the body.
+
+    It adds the path and headers of each request that it answers so to the server's `seen`.
+    """
 
     protocol_version = "HTTP/1.1"
 
@@ -102,7 +105,7 @@ class Web(BaseHTTPRequestHandler):
 
 
 class Echo(socketserver.BaseRequestHandler):
-    """Speaks first, echoes, and says goodbye after the client's half-close."""
+    """Greets the client, echoes what it sends, and says goodbye after its half-close."""
 
     def handle(self):
         self.request.sendall(b"welcome\n")

@@ -1,4 +1,7 @@
-"""What a package index serves for one package, `tiny`, by path."""
+"""The files with which a web server plays an index that has one package, `tiny`.
+
+Each function returns a dict from URL paths to contents, for the `files` of a server from origin.py.
+"""
 
 import hashlib
 import io
@@ -21,6 +24,7 @@ def pip_index():
 
 
 def npm_index(url):
+    """Return the files of an npm registry that is served at `url`."""
     package = {"name": "tiny", "version": "1.0.0"}
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
         for name, text in {"package.json": json.dumps(package), "index.js": "exports.x=42"}.items():
@@ -33,6 +37,7 @@ def npm_index(url):
 
 
 def apt_index(box):
+    """Return the files of an apt repository. The package is built in the sandbox `box`."""
     control = "Package: tiny\nVersion: 1\nArchitecture: all\nMaintainer: -\nDescription: -\n"
     box.files.write("deb/DEBIAN/control", control)
     box.files.write("deb/usr/share/tiny", "42\n")
@@ -49,6 +54,7 @@ GIT_REPOSITORY = (
 
 
 def git_files(directory):
+    """Make a git repository in `directory`, and return the files that git clones over HTTP."""
     subprocess.run(GIT_REPOSITORY, shell=True, cwd=directory, check=True)
     root = directory / "repo/.git"
     return {f"/{p.relative_to(root)}": p.read_bytes() for p in root.rglob("*") if p.is_file()}

@@ -1,4 +1,4 @@
-"""A scripted model on loopback. It speaks each provider's wire format, and is as strict."""
+"""A scripted model on loopback. It speaks each provider's format, and refuses what they do."""
 
 import json
 import threading
@@ -20,6 +20,7 @@ _ROUTES = {
 
 
 def with_model(server, **settings):
+    """Return arguments for a Daemon whose every model provider is `server`, with `settings`."""
     url = f"http://127.0.0.1:{server.port}"
     env = dict.fromkeys(["OPENAI_BASE_URL", "OLLAMA_BASE_URL"], f"{url}/v1")
     env |= dict.fromkeys(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "AWS_ENDPOINT_URL"], url)
@@ -31,30 +32,46 @@ def with_model(server, **settings):
 
 @dataclass
 class Step:
+    """One reply of the scripted model.
+
+    `calls` are its tool calls, as (name, arguments). With a `status` other than 200 the reply is an
+    HTTP error, and `text` is the error's message.
+    """
+
     text: str = ""
     calls: list = field(default_factory=list)
     status: int = 200
     fault: str = ""
-    """Midway, the stream is `cut`, has an `error`, or must `hang` until `release` is set."""
+    """What goes wrong midway: the stream is "cut", has an "error", or will "hang" until release."""
     ending: str = ""
-    """The reply is `cut` at the limit on output, or is a `refusal`."""
+    """Why the reply ends, if not normally: it is "cut" at the output limit, or is a "refusal"."""
     thinks: bool = False
     signature: str = "signed"
     details: dict = field(default_factory=dict)
-    """More members for Anthropic's message."""
+    """Extra fields for the message in Anthropic's format."""
     tokens: int | None = None
-    """The request's size, as the server reports it."""
+    """The number of input tokens to report. None estimates it from the request's size."""
 
 
 def call(name, /, **arguments):
+    """Return a step in which the model calls the tool `name`."""
     return Step(calls=[(name, arguments)])
 
 
 def run(command):
+    """Return a step in which the model runs a shell command."""
     return call("run_command", command=command)
 
 
 class Script:
+    """What the model will reply, and what it has been sent.
+
+    A request that offers tools is the agent's turn: it is kept in `requests`, and gets the next of
+    `steps`, or else `otherwise(request)`. A request without tools asks for a `title` or a
+    `summary`, and is kept in `asides`. `complaints` has the requests that a real provider would
+    refuse. `window` is the context window, in tokens of four characters.
+    """
+
     def __init__(self):
         self.steps, self.requests, self.asides, self.complaints = deque(), [], [], []
         self.release, self.window = threading.Event(), 10**9
@@ -62,11 +79,12 @@ class Script:
         self.title = Step('{"title": "A fuller title", "summary": "In short.", "tags": ["demo"]}')
         self.summary = lambda _: Step("Notes.")
         self.objection, self.objections = lambda _: None, 0
-        """For one server's own rules: takes a request, and gives an error's step or None."""
+        """`objection(request)` may return an error's step, to play a server with its own rules."""
         self.pages = {}
-        """What a self-hosted server tells of itself, by path."""
+        """The JSON pages in which a self-hosted server describes itself, by URL path."""
 
     def will(self, *steps):
+        """Queue replies. A string stands for a reply with that text."""
         self.steps += [Step(step) if isinstance(step, str) else step for step in steps]
 
     @property
@@ -80,6 +98,7 @@ class Script:
         return tools_of(self.requests[-1])
 
     def answer(self, request):
+        """Record a request, and return the step that answers it."""
         if len(json.dumps(request)) > 4 * self.window:
             return Step("prompt is too long: maximum context length exceeded", status=400)
         if objection := self.objection(request):
@@ -93,6 +112,8 @@ class Script:
 
 
 class Provider(BaseHTTPRequestHandler):
+    """Answers requests from the server's `script`, in the format that the URL's path names."""
+
     def do_GET(self):
         page = self.server.script.pages.get(self.path.partition("?")[0])
         self.begin(200 if page else 404, "application/json")

@@ -1,15 +1,16 @@
-"""What real providers refuse in any request. The agent must never send one of these."""
+"""Checks a request for what real model providers refuse. The agent must never send any of it."""
 
 import json
 import re
 
 
 def history_of(request):
+    """Return a request's messages, in whichever provider's format it is."""
     return request.get("messages") or request.get("input") or request["contents"]
 
 
 def tools_of(request):
-    """Their schemas by name, whatever the format."""
+    """Return the schemas of a request's tools by name, in whichever provider's format it is."""
     tools = request.get("tools") or request.get("toolConfig", {}).get("tools", [])
     tools = [each for tool in tools for each in tool.get("functionDeclarations", [tool])]
     tools = [tool.get("function") or tool.get("toolSpec") or tool for tool in tools]
@@ -23,6 +24,7 @@ def tools_of(request):
 
 
 def _call(id, name, arguments):
+    """Check a tool call's name and arguments, and return ("call", id)."""
     assert re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), "a call's name"
     given = json.loads(arguments) if isinstance(arguments, str) else arguments
     assert isinstance(given, dict), "a call's arguments"
@@ -30,6 +32,7 @@ def _call(id, name, arguments):
 
 
 def _piece(block, role):
+    """Check one block of a message's content, and return it as a pair like those of `_pieces`."""
     assert block.get("text", "x").strip(), "empty text"
     if block.get("type") == "tool_use":
         return _call(block["id"], block["name"], block["input"])
@@ -45,7 +48,7 @@ def _piece(block, role):
 
 
 def _pieces(message):
-    """As ("call", id), ("result", id), ("reasoning", None) and (role, None)."""
+    """Split a message into ("call", id), ("result", id), ("reasoning", None) or (role, None)."""
     match message:
         case {"type": "function_call"}:
             return [_call(message["call_id"], message["name"], message["arguments"])]
@@ -65,6 +68,7 @@ def _pieces(message):
 
 
 def _check_history(request):
+    """Check that calls and results pair up, and that the history ends on the user's side."""
     unanswered, last = set(), None
     for kind, id in (piece for message in history_of(request) for piece in _pieces(message)):
         assert last != "reasoning" or kind in ("assistant", "call"), "dangling reasoning"
@@ -92,6 +96,7 @@ def _check_schema(schema):
 
 
 def check(request, size):
+    """Raise AssertionError if a provider would refuse this request, which has `size` bytes."""
     assert size <= 20_000_000, "a request that is too large"  # Gemini's limit, the smallest.
     _check_history(request)
     for name, schema in tools_of(request).items():

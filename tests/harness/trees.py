@@ -1,4 +1,4 @@
-"""Looks at a sandbox's files from outside, as root, so that closed ones are seen too."""
+"""Makes and examines trees of working files, for tests that compare them before and after."""
 
 import json
 
@@ -9,6 +9,7 @@ mkdir -p d/empty closed; echo one >d/a; head -c 3000000 /dev/urandom >big; : >no
 ln -s d/a link; ln -s /nowhere broken; echo x >$'odd \xff\n'; chmod 751 d/a
 echo x >closed/x; chmod 555 closed; touch -hd '2001-02-03 04:05:06.789' d/a d/empty link
 """
+"""A script that makes working files of many kinds, with odd names, modes and times."""
 _SURVEY = r"""
 find . -mindepth 1 -printf '%p %y %m %n %T@ %l\n' | sort
 find . -type f -exec sha1sum {} + | sort
@@ -33,14 +34,18 @@ print(json.dumps(found))
 
 
 def survey(box):
-    """All working files that the user can read, as text to compare."""
+    """Return a listing of all working files, with their modes, times and hashes, to compare."""
     result = box.exec(_SURVEY)
     assert not result.stderr
     return result.stdout_bytes
 
 
 def describe(daemon, box, paths):
-    """Each path's kind and mode; of a file also its hash, its first name and if it has holes."""
+    """Return each existing path's kind, with its mode or a symlink's target.
+
+    A file also has its hash, the first of `paths` that is a hard link to it, and whether it has
+    holes. This looks as root, so it also sees files that the sandbox's user cannot read.
+    """
     box.wake()
     command = ["python3", "-IS", "-c", _DESCRIBE, *paths]
     return json.loads(daemon.container(box).exec_run(command, workdir="/home/user").output)
