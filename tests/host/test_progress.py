@@ -8,11 +8,12 @@ import sys
 import tempfile
 import uuid
 from pathlib import Path
+from unittest.mock import Mock
 
 import pexpect
 import pytest
 
-from sandboxd.errors import SetupError
+from sandboxd.errors import EngineError, SetupError
 from sandboxd.host import engine, image, packages
 from tests.harness import ROOT
 
@@ -143,3 +144,22 @@ def test_a_failed_build_shows_the_end_of_its_log(tmp_path_factory, logs):
         build(tmp_path_factory.mktemp("recipe"), "sandboxd-tests:never", "seq 100; exit 3")
     log = Path(re.search(r"The end of (.*):", str(raised.value))[1])
     assert "\n1\n" in log.read_text() and "\n1\n" not in str(raised.value)
+
+
+def test_without_a_registry_the_base_image_is_made_quietly(fake, logs, capfd, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)  # Root would not try a registry.
+    fake("mmdebstrap", "seq 100 >&2; echo archive")
+    imported = []
+    without_images = Mock(spec=engine.Engine)
+    without_images.has_image.return_value = False
+    without_images.pull.side_effect = EngineError("No route.")
+    without_images.import_image = lambda archive, _: imported.append(Path(archive).read_text())
+    without_images.build.return_value = ["Step 1/1"]
+    name = image.ensure(without_images)
+    assert capfd.readouterr().err.splitlines() == [
+        "sandboxd: Pulling debian:bookworm-slim.",
+        "sandboxd: No registry answers. No route.",
+        "sandboxd: Making a Debian base image.",
+        f"sandboxd: Building the image {name}. This takes a few minutes, once.",
+    ]
+    assert imported == ["archive\n"] and list(logs.iterdir()) == []
