@@ -10,14 +10,20 @@ from sandboxd import cli
 if TYPE_CHECKING:
     from sandboxd.daemon.server import Host
 
+_TEAM = ["agent", "connection", "memory", "skill", "project", "suggestion", "library"]
+_COMMANDS: cli.CommandTable = [
+    ("Talking to the agent", "sandboxd_agent.commands.chat", ["chat", "console"]),
+    ("Talking to the agent", "sandboxd_agent.commands.threads", ["thread"]),
+    ("What a team shares", "sandboxd_agent.commands.team", _TEAM),
+]
+
 
 def _extension(host: Host) -> AbstractAsyncContextManager[None]:
+    """Add the agent to a daemon. The import is slow, so only `serve` pays for it."""
     from .assembly import serving
 
     return serving(host)
 
 
 def main() -> None:
-    cli.main(
-        _extension, [f"sandboxd_agent.commands.{name}" for name in ("chat", "threads", "team")]
-    )
+    cli.main(_extension, _COMMANDS)

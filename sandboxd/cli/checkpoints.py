@@ -1,29 +1,23 @@
-"""`sandboxd checkpoint`, and the commands that copy a whole sandbox."""
+"""`sandboxd checkpoint`, and the commands that copy a whole sandbox: fork, export and import."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
 from sandboxd.client import Client
 from sandboxd.protocol.records import Checkpoint, Saved, skipped_notices
 
-from .arguments import Json, TemplateName, Thread
+from .arguments import JSON, NEW_SANDBOX, PATH, SANDBOX, TEMPLATE
 from .copying import progress_bar
 from .printing import print_records, tell
 from .sandboxes import print_sandboxes
 
-app = typer.Typer()
-group = typer.Typer(name="checkpoint", help="Checkpoints of working files.", no_args_is_help=True)
-app.add_typer(group)
-
-Number = Annotated[int, Argument(help="The checkpoint's id.")]
-NewThread = Annotated[str, Argument(help="The new thread's id.")]
+_CHECKPOINT = click.Argument(["id"], type=int, help="The checkpoint's id.")
 
 
-def _print(checkpoints: list[Checkpoint], as_json: bool) -> None:
+def _print_checkpoints(checkpoints: list[Checkpoint], as_json: bool) -> None:
     print_records(
         checkpoints,
         as_json,
@@ -36,115 +30,111 @@ def _print(checkpoints: list[Checkpoint], as_json: bool) -> None:
 
 
 def _tell_left_out(checkpoint: Checkpoint) -> None:
+    """Say on stderr what a checkpoint could not keep."""
     for notice in checkpoint.notices + skipped_notices(checkpoint.skipped):
         tell(notice)
 
 
 def save_all(client: Client) -> Iterator[Saved]:
-    """Save every sandbox and project, and tell on stderr what failed or was left out."""
+    """Save every sandbox and project, and say on stderr what failed or was left out."""
     for saved in client.host.save_all():
-        for text in filter(None, [*saved.notices, saved.problem and f"Failed: {saved.problem}"]):
-            tell(f"{_name_of(saved)}: {text}")
+        for notice in saved.notices:
+            tell(f"{_name_of(saved)}: {notice}")
+        if saved.problem:
+            tell(f"{_name_of(saved)}: Failed: {saved.problem}")
         yield saved
 
 
 def _name_of(saved: Saved) -> str:
-    thread = saved.thread if saved.workspace == "default" else f"{saved.workspace}/{saved.thread}"
-    return f"/project of {thread}" if saved.is_project else thread
+    name = saved.thread if saved.workspace == "default" else f"{saved.workspace}/{saved.thread}"
+    return f"/project of {name}" if saved.is_project else name
 
 
-@group.command()
-def take(thread: Thread, label: Annotated[str, Argument()] = "", as_json: Json = False) -> None:
+@click.group("checkpoint")
+def group() -> None:
+    """Save a sandbox's files, and put them back as they were."""
+
+
+@group.command(params=[SANDBOX, JSON])
+@click.argument("label", default="", help="Words to remember the checkpoint by.")
+def take(sandbox: str, label: str, as_json: bool) -> None:
     """Take a checkpoint."""
-    box = Client().sandbox(thread)
-    box.info()
-    _print([made := box.checkpoints.take(label)], as_json)
-    _tell_left_out(made)
+    box = Client().sandbox(sandbox)
+    box.info()  # A mistyped name is an error, not a new sandbox.
+    taken = box.checkpoints.take(label)
+    _print_checkpoints([taken], as_json)
+    _tell_left_out(taken)
 
 
 @group.command("all")
 def take_all() -> None:
-    """Save every thread and project, so that the state directory is a whole backup."""
+    """Save every sandbox and project. The state directory is then a whole backup."""
     has_failed = False
     for saved in save_all(Client()):
         has_failed |= bool(saved.problem)
         if saved.checkpoint:
             print(_name_of(saved), saved.checkpoint, flush=True)
-    raise typer.Exit(int(has_failed))
+    sys.exit(1 if has_failed else 0)
 
 
-@group.command()
-def ls(thread: Thread, as_json: Json = False) -> None:
-    """List a thread's checkpoints."""
-    _print(Client().sandbox(thread).checkpoints.list(), as_json)
+@group.command(params=[SANDBOX, JSON])
+def ls(sandbox: str, as_json: bool) -> None:
+    """List a sandbox's checkpoints."""
+    _print_checkpoints(Client().sandbox(sandbox).checkpoints.list(), as_json)
 
 
-@group.command()
-def diff(
-    thread: Thread,
-    id: Number,
-    since: Annotated[int | None, Option(help="[default: the checkpoint before]")] = None,
-    as_json: Json = False,
-) -> None:
-    """List what a checkpoint changed."""
+@group.command(params=[SANDBOX, _CHECKPOINT, JSON])
+@click.option("--since", type=int, help="The checkpoint to compare with. [default: the one before]")
+def diff(sandbox: str, id: int, since: int | None, as_json: bool) -> None:
+    """List the files that changed in a checkpoint."""
     print_records(
-        Client().sandbox(thread).checkpoints.changes(id, since=since),
+        Client().sandbox(sandbox).checkpoints.changes(id, since=since),
         as_json,
         change=lambda c: c.change,
-        path=lambda c: c.path + "/" * (c.kind == "directory"),
+        path=lambda c: f"{c.path}/" if c.kind == "directory" else c.path,
     )
 
 
-@group.command()
-def restore(thread: Thread, id: Number) -> None:
+@group.command(params=[SANDBOX, _CHECKPOINT])
+def restore(sandbox: str, id: int) -> None:
     """Put the files back as they were. This ends all processes, and takes a checkpoint first."""
-    before = Client().sandbox(thread).checkpoints.restore(id)
+    before = Client().sandbox(sandbox).checkpoints.restore(id)
     for notice in before.notices:
         tell(notice)
     print(f"Restored {id}. To undo that, restore {before.id}.")
 
 
-@group.command()
-def rm(thread: Thread, id: Number) -> None:
+@group.command(params=[SANDBOX, _CHECKPOINT])
+def rm(sandbox: str, id: int) -> None:
     """Delete a checkpoint."""
-    Client().sandbox(thread).checkpoints.delete(id)
+    Client().sandbox(sandbox).checkpoints.delete(id)
 
 
-@app.command()
-def fork(
-    thread: Thread,
-    new: NewThread,
-    checkpoint: Annotated[int | None, Option(help="Instead of as it is now.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Start a new thread from a copy of a sandbox, without its grants."""
-    made = Client().sandbox(thread).fork(new, checkpoint=checkpoint)
-    print_sandboxes([made.info()], as_json)
-    for latest in made.checkpoints.list()[-1:]:
-        _tell_left_out(latest)
+@click.command(params=[SANDBOX, NEW_SANDBOX, JSON])
+@click.option("--checkpoint", type=int, help="Copy this checkpoint, not the sandbox as it is now.")
+def fork(sandbox: str, new: str, checkpoint: int | None, as_json: bool) -> None:
+    """Make a new sandbox as a copy of another, without its grants."""
+    copy = Client().sandbox(sandbox).fork(new, checkpoint=checkpoint)
+    print_sandboxes([copy.info()], as_json)
+    if checkpoints := copy.checkpoints.list():
+        _tell_left_out(checkpoints[-1])
 
 
-@app.command()
-def export(thread: Thread, file: Annotated[Path, Argument(help="The archive to write.")]) -> None:
+@click.command(params=[SANDBOX])
+@click.argument("file", type=PATH, help="The archive to write.")
+def export(sandbox: str, file: Path) -> None:
     """Save a sandbox, with its checkpoints, as one archive."""
-    box = Client().sandbox(thread)
+    box = Client().sandbox(sandbox)
     with progress_bar(file.name, None) as progress:
         box.export(file, progress=progress)
-    exported = [
-        checkpoint for checkpoint in box.checkpoints.list() if checkpoint.label == "exported"
-    ]
-    for latest in exported[-1:]:
-        _tell_left_out(latest)
+    if exported := [each for each in box.checkpoints.list() if each.label == "exported"]:
+        _tell_left_out(exported[-1])
 
 
-@app.command("import")
-def import_archive(
-    new: NewThread,
-    file: Annotated[Path, Argument(help="An archive from `sandboxd export`.")],
-    template: TemplateName = None,
-    as_json: Json = False,
-) -> None:
-    """Make a thread from an exported archive."""
+@click.command("import", params=[NEW_SANDBOX, TEMPLATE, JSON])
+@click.argument("file", type=PATH, help="An archive that `sandboxd export` wrote.")
+def import_archive(new: str, file: Path, template: str | None, as_json: bool) -> None:
+    """Make a sandbox from an exported archive."""
     with progress_bar(file.name, file.stat().st_size) as progress:
         made = Client().sandbox(new).load(file, template=template, progress=progress)
     print_sandboxes([made], as_json)

@@ -1,71 +1,64 @@
-"""Commands that run, list, follow and signal a sandbox's commands."""
+"""Commands that run code in a sandbox, and that list, follow and signal what runs there."""
 
 import os
 import sys
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
 from sandboxd.client import Client
 from sandboxd.client.sandbox import Options
-from sandboxd.errors import Invalid
 
 from . import running
-from .arguments import Json, Root, Thread
+from .arguments import JSON, ROOT, SANDBOX
+from .command_line import COMMAND, ENV, ProgramCommand, command_of
 from .printing import print_json, print_records
 
-app = typer.Typer()
-
-CommandId = Annotated[str, Argument(help="The command's id, as `ps` shows it.")]
-CommandLine = Annotated[list[str], Argument(help="A program and its arguments, or one bash line.")]
-Variables = Annotated[
-    list[str] | None, Option("--env", "-e", help="NAME=VALUE, or NAME to pass ours on.")
-]
+_COMMAND_ID = click.Argument(["id"], help="The command's id, as `sandboxd ps` shows it.")
+_TIMEOUT = click.Option(["--timeout"], type=float, help="End it after these seconds, and exit 124.")
 
 
-@app.command("exec")
+@click.command("exec", ProgramCommand, params=[SANDBOX, COMMAND, ENV, _TIMEOUT, ROOT])
+@click.option("--cwd", help="The directory to run in.")
+@click.option("--id", help="An id for the command. Using it again attaches to that command.")
+@click.option("--detach", "-d", is_flag=True, help="Start it without input, and print its id.")
+@click.option("--no-stdin", "-n", is_flag=True, help="Do not pass standard input on.")
 def execute(
-    thread: Thread,
-    command: CommandLine,
-    env: Variables = None,
-    cwd: Annotated[str | None, Option(help="The directory to run in.")] = None,
-    timeout: Annotated[float | None, Option(help="In seconds. The exit code is then 124.")] = None,
-    id: Annotated[str | None, Option(help="Using an id again attaches to that command.")] = None,
-    detach: Annotated[
-        bool, Option("--detach", "-d", help="Print its id and leave. It gets no input.")
-    ] = False,
-    no_stdin: Annotated[bool, Option("--no-stdin", "-n", help="Leave our input unread.")] = False,
-    root: Root = False,
+    sandbox: str,
+    command: tuple[str, ...],
+    env: dict[str, str],
+    timeout: float | None,
+    root: bool,
+    cwd: str | None,
+    id: str | None,
+    detach: bool,
+    no_stdin: bool,
 ) -> None:
-    """Run a command, with its input, output and exit code passed through.
+    """Run a command, passing its input, output and exit code through.
 
-    For example: sandboxd exec THREAD -- python analyse.py
+    Put sandboxd's options before the command. For example:
+
+    \b
+      sandboxd exec dev ls -la
+      sandboxd exec dev --timeout 60 -- python analyse.py
+      sandboxd exec dev -e NAME=world 'echo hello $NAME | wc'
     """
-    box, line = Client().sandbox(thread), running.command_of(command)
-    options = Options(
-        id=id, env=variables_of(env), cwd=cwd, timeout=timeout, user="root" if root else "user"
-    )
+    box = Client().sandbox(sandbox)
+    options = Options(id=id, env=env, cwd=cwd, timeout=timeout, user="root" if root else "user")
     if detach:
-        print(box.start(line, **options).id)
+        print(box.start(command_of(command), **options).id)
     else:
-        raise typer.Exit(running.run(box, line, options, with_input=not no_stdin))
+        sys.exit(running.run(box, command_of(command), options, with_input=not no_stdin))
 
 
-@app.command()
-def python(
-    thread: Thread,
-    code: Annotated[str, Argument(help="A cell, or - to read it from stdin.")],
-    timeout: Annotated[float | None, Option(help="In seconds. The exit code is then 124.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Run Python in the thread's interpreter, which keeps its variables."""
-    box, id = Client().sandbox(thread), os.urandom(8).hex()
+@click.command(params=[SANDBOX, _TIMEOUT, JSON])
+@click.argument("code", help="The code to run, or - to read it from standard input.")
+def python(sandbox: str, code: str, timeout: float | None, as_json: bool) -> None:
+    """Run Python in an interpreter that keeps its variables."""
+    box, id = Client().sandbox(sandbox), os.urandom(8).hex()
     code = sys.stdin.read() if code == "-" else code
     running.forward_signals(box.command(id))
-    result = box.run_python(
-        code, id=id, timeout=timeout, on_output=None if as_json else running.pass_on
-    )
+    on_output = None if as_json else running.print_chunk
+    result = box.run_python(code, id=id, timeout=timeout, on_output=on_output)
     if as_json:
         print_json(result)
     else:
@@ -73,27 +66,14 @@ def python(
             print(output.text or "")
         if result.error and result.error.traceback:
             print(result.error, file=sys.stderr)
-    raise typer.Exit(running.conclude(result))
+    sys.exit(running.report_end(result))
 
 
-def variables_of(entries: list[str] | None) -> dict[str, str]:
-    return dict(map(_variable, entries or []))
-
-
-def _variable(entry: str) -> tuple[str, str]:
-    name, equals, value = entry.partition("=")
-    if not name:
-        raise Invalid(f"--env {entry}: write NAME=VALUE.")
-    if not equals and name not in os.environ:
-        raise Invalid(f"--env {name}: no such variable is set here. Write NAME=VALUE.")
-    return name, value if equals else os.environ[name]
-
-
-@app.command()
-def ps(thread: Thread, as_json: Json = False) -> None:
-    """List a thread's running and recent commands."""
+@click.command(params=[SANDBOX, JSON])
+def ps(sandbox: str, as_json: bool) -> None:
+    """List a sandbox's running and recent commands."""
     print_records(
-        Client().sandbox(thread).commands(),
+        Client().sandbox(sandbox).commands(),
         as_json,
         id=lambda c: c.id,
         started=lambda c: c.started_at,
@@ -102,19 +82,16 @@ def ps(thread: Thread, as_json: Json = False) -> None:
     )
 
 
-@app.command()
-def attach(thread: Thread, id: CommandId) -> None:
+@click.command(params=[SANDBOX, _COMMAND_ID])
+def attach(sandbox: str, id: str) -> None:
     """Show a command's output from its start to its end. Ctrl-C leaves it running."""
-    command = Client().sandbox(thread).command(id)
+    command = Client().sandbox(sandbox).command(id)
     command.info()
-    raise typer.Exit(running.follow(command))
+    sys.exit(running.follow(command))
 
 
-@app.command()
-def kill(
-    thread: Thread,
-    id: CommandId,
-    name: Annotated[str, Option("--signal", "-s", help="Such as TERM or INT.")] = "KILL",
-) -> None:
-    """Signal everything that a command started."""
-    Client().sandbox(thread).command(id).signal(name)
+@click.command(params=[SANDBOX, _COMMAND_ID])
+@click.option("--signal", "-s", default="KILL", show_default=True, help="Such as TERM or INT.")
+def kill(sandbox: str, id: str, signal: str) -> None:
+    """Send a signal to every process that a command started."""
+    Client().sandbox(sandbox).command(id).signal(signal)

@@ -1,60 +1,38 @@
-"""Commands about this host: serve, setup and doctor."""
+"""Commands that work on this host itself, and not through a daemon."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Option
+import click
 
-from .arguments import Json
-from .printing import plain, print_json
+from .arguments import JSON, PATH
+from .printing import escape, print_json
 
-app = typer.Typer()
-
-State = Annotated[
-    Path | None, Option(help="Where the daemon keeps its state. [default: ~/.local/state/sandboxd]")
-]
-Policies = Annotated[
-    Path | None, Option(help="The directory of network policies. [default: STATE/policies]")
-]
+_STATE = click.Option(
+    ["--state"], type=PATH, help="The daemon's state directory. [default: ~/.local/state/sandboxd]"
+)
+_POLICIES = click.Option(
+    ["--policies"], type=PATH, help="The directory of network policies. [default: STATE/policies]"
+)
 
 
-@app.command()
-def serve(
-    context: typer.Context,
-    state: State = None,
-    port: Annotated[int | None, Option(help="On loopback; 0 picks one. [default: 8642]")] = None,
-    policies: Policies = None,
-    templates: Annotated[
-        Path | None, Option(help="The directory of templates. [default: STATE/templates]")
-    ] = None,
-    idle_seconds: Annotated[float | None, Option(help="Before sleep. [default: 300]")] = None,
-    pool_size: Annotated[int | None, Option(help="Sandboxes kept ready. [default: 3]")] = None,
-    image: Annotated[
-        str | None, Option(help="An image of your own, with python3 and bash.")
-    ] = None,
-    allow_root: Annotated[bool, Option("--allow-root", help="Let callers ask for root.")] = False,
-) -> None:
-    """Run the daemon. Each option is also a variable, such as SANDBOXD_PORT."""
+@click.command(params=[_STATE, _POLICIES])
+@click.option("--templates", type=PATH, help="The templates' directory. [default: STATE/templates]")
+@click.option("--port", type=int, help="The port on loopback; 0 picks a free one. [default: 8642]")
+@click.option("--idle-seconds", type=float, help="How soon an idle sandbox sleeps. [default: 300]")
+@click.option("--pool-size", type=int, help="How many new sandboxes to keep ready. [default: 3]")
+@click.option("--image", help="A sandbox image of your own. It needs python3 and bash.")
+@click.option("--allow-root", is_flag=True, default=None, help="Let callers run commands as root.")
+def serve(**options: object) -> None:
+    """Run the daemon. Each option can also be set by a variable, such as SANDBOXD_PORT."""
     from sandboxd.config.settings import load
     from sandboxd.daemon import server
 
-    server.serve(
-        load(
-            state=state,
-            port=port,
-            policies=policies,
-            templates=templates,
-            idle_seconds=idle_seconds,
-            pool_size=pool_size,
-            image=image,
-            allow_root=allow_root or None,
-        ),
-        context.obj,
-    )
+    extension = click.get_current_context().obj
+    server.serve(load(**options), extension)
 
 
-@app.command()
+@click.command()
 def setup() -> None:
     """Find, start or install a Docker engine, and build the sandbox image."""
     from sandboxd.config.settings import load
@@ -63,8 +41,8 @@ def setup() -> None:
     image.ensure(engine.ensure(), load().image)
 
 
-@app.command()
-def doctor(state: State = None, policies: Policies = None, as_json: Json = False) -> None:
+@click.command(params=[_STATE, _POLICIES, JSON])
+def doctor(state: Path | None, policies: Path | None, as_json: bool) -> None:
     """Check this host, and name whatever is wrong with it."""
     from sandboxd.config.settings import load
     from sandboxd.daemon.doctor import examine
@@ -74,20 +52,19 @@ def doctor(state: State = None, policies: Policies = None, as_json: Json = False
         print_json(findings)
     else:
         for finding in findings:
-            print(f"{finding.level:8} {finding.subject:9} {plain(finding.detail)}")
-    raise typer.Exit(int(any(finding.level == "problem" for finding in findings)))
+            print(f"{finding.level:8} {finding.subject:9} {escape(finding.detail)}")
+    sys.exit(1 if any(finding.level == "problem" for finding in findings) else 0)
 
 
-@app.command()
-def purge(
-    state: State = None, yes: Annotated[bool, Option("--yes", help="Without asking.")] = False
-) -> None:
+@click.command(params=[_STATE])
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+def purge(state: Path | None, yes: bool) -> None:
     """Delete all that a stopped daemon made. Images, policies and templates stay."""
     import asyncio
 
     from sandboxd.config.settings import load
     from sandboxd.daemon.purge import purge
 
-    work = purge(load(state=state), lambda text: yes or typer.confirm(text, abort=True))
+    work = purge(load(state=state), lambda text: yes or click.confirm(text, abort=True))
     for name in asyncio.run(work):
         print(f"Removed {name}")

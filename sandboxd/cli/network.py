@@ -1,32 +1,29 @@
-"""Commands about grants and the audit log."""
+"""Commands about grants, the audit log, and links to a sandbox's ports."""
 
-from typing import Annotated
-
-import typer
-from typer import Argument, Option
+import click
 
 from sandboxd.client import Client
 from sandboxd.client.sync import Network
 from sandboxd.errors import Invalid, NotFound
 from sandboxd.protocol.records import Grant, LogEntry
 
-from .arguments import Json, Lasting, ThreadFilter, network_of
-from .printing import cell, print_json, print_records, tell
+from .arguments import DURATION, EVERYONE, JSON, ONLY_SANDBOX, PORT, SANDBOX, network_of
+from .printing import format_value, print_json, print_records, tell
 
-app = typer.Typer()
+_SANDBOX_AND_HOSTS = click.Argument(
+    ["words"],
+    nargs=-1,
+    required=True,
+    metavar="SANDBOX HOST...",
+    help="Hosts such as a.example, *.example.org or a.example:22. With --everyone, no SANDBOX.",
+)
 
-Words = Annotated[
-    list[str],
-    Argument(metavar="THREAD HOST...", help="A host is a.example, *.example.org or a.example:22."),
-]
-Everyone = Annotated[bool, Option("--everyone", help="For all threads, so give no THREAD.")]
 
-
-def _split(words: list[str], everyone: bool) -> tuple[Network, list[str]]:
+def _network_and_hosts(words: tuple[str, ...], everyone: bool) -> tuple[Network, tuple[str, ...]]:
     if everyone:
         return Client().network, words
     if len(words) < 2:
-        raise Invalid("Give a thread and then the hosts, or --everyone and the hosts.")
+        raise Invalid("Give a sandbox and then the hosts, or --everyone and the hosts.")
     return network_of(words[0]), words[1:]
 
 
@@ -42,46 +39,41 @@ def print_grants(grants: list[Grant], as_json: bool) -> None:
     )
 
 
-@app.command()
-def allow(
-    words: Words, seconds: Lasting = None, everyone: Everyone = False, as_json: Json = False
-) -> None:
-    """Let a thread reach these hosts. Without a port, that means 80 and 443."""
-    network, hosts = _split(words, everyone)
+@click.command(params=[_SANDBOX_AND_HOSTS, DURATION, EVERYONE, JSON])
+def allow(words: tuple[str, ...], seconds: float | None, everyone: bool, as_json: bool) -> None:
+    """Let a sandbox reach these hosts. A host without a port means ports 80 and 443."""
+    network, hosts = _network_and_hosts(words, everyone)
     if not everyone:
         try:
             network.grants()
         except NotFound:
-            tell(f"Making a sandbox for the new thread {words[0]!r}.")
+            tell(f"Making the new sandbox {words[0]!r}.")
     print_grants([network.allow(host, seconds=seconds) for host in hosts], as_json)
 
 
-@app.command()
-def revoke(words: Words, everyone: Everyone = False) -> None:
-    """Take grants or denials back, and close the connections that relied on them."""
-    network, hosts = _split(words, everyone)
+@click.command(params=[_SANDBOX_AND_HOSTS, EVERYONE])
+def revoke(words: tuple[str, ...], everyone: bool) -> None:
+    """Take grants or denials back. This closes the connections that relied on them."""
+    network, hosts = _network_and_hosts(words, everyone)
     for host in hosts:
         network.revoke(host)
 
 
-@app.command()
-def grants(
-    thread: Annotated[str | None, Argument(help="Without it, those for everyone.")] = None,
-    as_json: Json = False,
-) -> None:
-    """List grants."""
-    print_grants(network_of(thread).grants(), as_json)
+@click.command(params=[JSON])
+@click.argument("sandbox", required=False, help="Without it, the grants for everyone are listed.")
+def grants(sandbox: str | None, as_json: bool) -> None:
+    """List the hosts that people have allowed or denied."""
+    print_grants(network_of(sandbox).grants(), as_json)
 
 
-@app.command()
-def log(
-    thread: ThreadFilter = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on as entries come.")] = False,
-    limit: Annotated[int, Option("--limit", "-n", help="How many of the latest.")] = 50,
-    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each.")] = False,
-) -> None:
-    """Show the decisions about connections."""
-    network, show = network_of(thread), print_json if as_json else _print_entry
+@click.command(params=[ONLY_SANDBOX])
+@click.option("--follow", "-f", is_flag=True, help="Keep printing entries as they come.")
+@click.option("--limit", "-n", default=50, show_default=True, help="How many entries to show.")
+@click.option("--json", "as_json", is_flag=True, help="Print each entry as a line of JSON.")
+def log(sandbox: str | None, follow: bool, limit: int, as_json: bool) -> None:
+    """Show the latest decisions about connections."""
+    network = network_of(sandbox)
+    show = print_json if as_json else _print_entry
     entries = network.log(limit)
     for entry in entries:
         show(entry)
@@ -91,9 +83,27 @@ def log(
 
 
 def _print_entry(entry: LogEntry) -> None:
-    words = [entry.at, entry.thread, f"{entry.verdict:7}"]
-    words += [f"{entry.host}:{entry.port}" if entry.port else entry.host, entry.rule]
-    words += [f"by {entry.by}"] * bool(entry.by) + [f"{entry.count} times"] * (entry.count > 1)
+    target = f"{entry.host}:{entry.port}" if entry.port else entry.host
+    words = [entry.at, entry.thread, f"{entry.verdict:7}", target, entry.rule]
+    if entry.by:
+        words.append(f"by {entry.by}")
+    if entry.count > 1:
+        words.append(f"{entry.count} times")
     if entry.duration is not None:
         words.append(f"{entry.sent} B out, {entry.received} B in, {entry.duration:.2f} s")
-    print("  ".join(map(cell, words)), flush=True)
+    print("  ".join(map(format_value, words)), flush=True)
+
+
+@click.command(params=[SANDBOX, PORT, DURATION, JSON])
+@click.option("--revoke", is_flag=True, help="End the port's links instead.")
+def preview(sandbox: str, port: int, seconds: float | None, revoke: bool, as_json: bool) -> None:
+    """Print a link that opens a sandbox's port in a browser. It lasts an hour by default."""
+    box = Client().sandbox(sandbox)
+    if revoke:
+        box.revoke_previews(port)
+        return
+    link = box.preview(port, seconds=3600 if seconds is None else seconds)
+    if as_json:
+        print_json(link)
+    else:
+        print(link.url)

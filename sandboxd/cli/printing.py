@@ -10,20 +10,23 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def plain(text: object) -> str:
+def escape(text: object) -> str:
+    """Return the text with each unprintable character, even a newline, written as an escape."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def plain_lines(text: str) -> str:
-    return "\n".join("\t".join(map(plain, line.split("\t"))) for line in text.split("\n"))
+def escape_lines(text: str) -> str:
+    """Return the text as `escape` does, but with its newlines and tabs kept."""
+    return "\n".join("\t".join(map(escape, line.split("\t"))) for line in text.split("\n"))
 
 
 def tell(message: object) -> None:
-    """On stderr, apart from the records and the output that a script reads."""
-    print("sandboxd:", plain_lines(str(message)), file=sys.stderr, flush=True)
+    """Print a message on stderr, where it stays apart from the output that a script reads."""
+    print("sandboxd:", escape_lines(str(message)), file=sys.stderr, flush=True)
 
 
 def complain(error: Exception) -> None:
+    """Print an error on stderr. An OSError is shown without its number."""
     if isinstance(error, OSError) and error.strerror:
         tell(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
     else:
@@ -38,24 +41,30 @@ def print_json(value: object) -> None:
     print(json.dumps(value, default=_encode), flush=True)
 
 
-def size(count: int | None) -> str:
+def format_size(count: int | None) -> str:
+    """Return a number of bytes in MiB or GiB, or "?" if it is unknown."""
     if count is None:
         return "?"
     return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.1f} MiB"
 
 
-def cell(value: object) -> str:
+def format_value(value: object) -> str:
+    """Return a value as a table shows it: a time in the local zone, and None as "-"."""
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
-    return "-" if value is None else plain(value)
+    return "-" if value is None else escape(value)
 
 
 def print_records(records: Sequence[T], as_json: bool, **columns: Callable[[T], object]) -> None:
+    """Print whole records as JSON, or else a table.
+
+    Each keyword is a column's heading, and its function returns that column's value for a record.
+    """
     if as_json:
         print_json(records)
         return
     rows = [[name.replace("_", " ").upper() for name in columns]]
-    rows += [[cell(column(record)) for column in columns.values()] for record in records]
+    rows += [[format_value(column(record)) for column in columns.values()] for record in records]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

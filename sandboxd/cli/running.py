@@ -1,4 +1,4 @@
-"""Runs a command as if it were local: with our input, output, signals and exit code."""
+"""Runs a command as if it were local: its input, output, signals and exit code pass through."""
 
 import os
 import signal
@@ -15,23 +15,21 @@ from sandboxd.protocol.records import Blocked, Chunk, CommandInfo
 from .printing import complain, tell
 
 _TIMED_OUT = 124
-_HOW = "`sandboxd approve` answers it."
 _READ_SIZE = 1 << 20
 
 
-def command_of(words: list[str]) -> str | list[str]:
-    return words[0] if len(words) == 1 else words
+def run(box: Sandbox, command: str | list[str], options: Options, with_input: bool) -> int:
+    """Run a command to its end, and return the code to exit with.
 
-
-def run(box: Sandbox, command: str | list[str], options: Options, with_input: bool = True) -> int:
-    """Returns the code to exit with."""
+    Unless `with_input` is false, the command reads the standard input of this process.
+    """
     with_input = with_input and not _input_is_empty()
     started = box.stream(command, stdin_open=with_input, **options)
     if with_input:
-        signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, input is at its end.
+        signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # See `_read_input`.
         threading.Thread(target=_forward_input, args=[started], daemon=True).start()
     forward_signals(started)
-    threading.Thread(target=_tell_of_waits, args=[started], daemon=True).start()
+    threading.Thread(target=_report_waits, args=[started], daemon=True).start()
     try:
         return follow(started)
     except BrokenPipeError:
@@ -44,6 +42,10 @@ def _input_is_empty() -> bool:
 
 
 def _forward_input(command: Command) -> None:
+    """Send standard input to the command. If that fails, kill the command.
+
+    Otherwise it would take a part of its input for the whole.
+    """
     offset = 0
     try:
         with suppress(InputClosed):
@@ -51,13 +53,17 @@ def _forward_input(command: Command) -> None:
                 command.send(data, offset=offset)
                 offset += len(data)
             command.send(b"", offset=offset, close=True)
-    except (SandboxdError, OSError) as error:  # Part of the input must not pass for the whole.
+    except (SandboxdError, OSError) as error:
         complain(error)
         with suppress(SandboxdError):
             command.kill()
 
 
 def _read_input() -> bytes:
+    """Return the next piece of standard input, or b"" at its end.
+
+    A background job that ignores SIGTTIN fails to read its terminal, which counts as the end.
+    """
     try:
         return os.read(0, _READ_SIZE)
     except OSError:
@@ -66,7 +72,8 @@ def _read_input() -> bytes:
         raise
 
 
-def _tell_of_waits(command: Command) -> None:
+def _report_waits(command: Command) -> None:
+    """Say on stderr, once for each host, that the command waits for a person to allow it."""
     told: set[Blocked] = set()
     with suppress(SandboxdError):
         while True:
@@ -74,11 +81,15 @@ def _tell_of_waits(command: Command) -> None:
             for entry in set(command.info().network) - told:
                 if entry.status == "waiting":
                     told.add(entry)
-                    tell(f"Waiting for a person to allow {entry.host}:{entry.port}. {_HOW}")
+                    host = f"{entry.host}:{entry.port}"
+                    tell(f"Waiting for a person to allow {host}. `sandboxd approve` answers it.")
 
 
 def forward_signals(command: Command) -> None:
-    """A third signal kills the command, and a fourth ends us alone."""
+    """Pass the signals that would end this process on to the command.
+
+    The third signal kills the command, and the fourth ends this process without waiting for it.
+    """
     seen: list[int] = []
 
     def forward(number: int, _: object) -> None:
@@ -93,14 +104,14 @@ def forward_signals(command: Command) -> None:
 
 
 def follow(command: Command) -> int:
-    """Pass its output on, and return the code to exit with."""
+    """Print a command's output until it ends, and return the code to exit with."""
     for chunk in command:
-        pass_on(chunk)
+        print_chunk(chunk)
     assert command.ended
-    return conclude(command.ended)
+    return report_end(command.ended)
 
 
-def pass_on(chunk: Chunk) -> None:
+def print_chunk(chunk: Chunk) -> None:
     if chunk.skipped:
         tell(f"{chunk.skipped} bytes of {chunk.stream} are no longer kept.")
     sink = getattr(sys, chunk.stream).buffer
@@ -108,7 +119,8 @@ def pass_on(chunk: Chunk) -> None:
     sink.flush()
 
 
-def conclude(ended: CommandInfo) -> int:
+def report_end(ended: CommandInfo) -> int:
+    """Print an ended command's notices and blocked hosts, and return the code to exit with."""
     assert ended.exit_code is not None
     for notice in [*ended.notices, *(entry.reason for entry in ended.network)]:
         tell(notice)

@@ -1,36 +1,30 @@
 """`sandboxd token` and `sandboxd workspace`."""
 
-from typing import Annotated
-
-import typer
-from typer import Argument, Option
+import click
 
 from sandboxd.client import Client
 from sandboxd.protocol.records import Role
 
-from .arguments import Json, Lasting
+from .arguments import DURATION, JSON
 from .printing import print_records
 
-app = typer.Typer()
-token = typer.Typer(name="token", help="Make, list and revoke tokens.", no_args_is_help=True)
-workspace = typer.Typer(name="workspace", help="Make and list workspaces.", no_args_is_help=True)
-app.add_typer(token)
-app.add_typer(workspace)
+
+@click.group()
+def token() -> None:
+    """Make, list and revoke tokens."""
 
 
-@token.command()
-def create(
-    role: Annotated[Role, Option(case_sensitive=False)],
-    member: Annotated[str | None, Option(help="Whose it is, as the audit log shows it.")] = None,
-    seconds: Lasting = None,
-) -> None:
+@token.command(params=[DURATION])
+@click.option("--role", type=click.Choice(Role, case_sensitive=False), required=True)
+@click.option("--member", help="Whose token it is. The audit log shows this name.")
+def create(role: Role, member: str | None, seconds: float | None) -> None:
     """Print a new token. It cannot be shown again."""
     print(Client().tokens.create(role, member, seconds=seconds).secret)
 
 
-@token.command()
-def ls(as_json: Json = False) -> None:
-    """List tokens."""
+@token.command(params=[JSON])
+def ls(as_json: bool) -> None:
+    """List the tokens."""
     print_records(
         Client().tokens.list(),
         as_json,
@@ -43,16 +37,21 @@ def ls(as_json: Json = False) -> None:
 
 
 @token.command()
-def revoke(
-    id: Annotated[str, Argument(help="A token's id, or a member for all of theirs.")],
-) -> None:
+@click.argument("id", help="A token's id, or a member's name to revoke all of their tokens.")
+def revoke(id: str) -> None:
     """Revoke a token."""
     Client().tokens.revoke(id)
 
 
+@click.group()
+def workspace() -> None:
+    """Make and list workspaces, which keep teams apart."""
+
+
 @workspace.command("create")
-def create_workspace(name: Annotated[str, Argument()]) -> None:
-    """Make a workspace. With SANDBOXD_WORKSPACE=NAME, the first token then acts in it."""
+@click.argument("name")
+def create_workspace(name: str) -> None:
+    """Make a workspace. The daemon's first token acts in it when SANDBOXD_WORKSPACE=NAME is set."""
     Client().tokens.create_workspace(name)
 
 

@@ -1,23 +1,18 @@
 """Opens one of the daemon's WebSockets."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
-from typing import TYPE_CHECKING
+
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
 
 from sandboxd.client import Client
 from sandboxd.client.proxies import proxy_for
 from sandboxd.errors import ConnectionFailed, from_problem
 
-if TYPE_CHECKING:
-    from websockets.sync.client import ClientConnection
-
 
 def open_websocket(client: Client, target: str) -> ClientConnection:
-    from websockets.exceptions import InvalidStatus, WebSocketException
-    from websockets.sync.client import connect
-
+    """Connect to a path and query of the client's daemon. A refusal raises the daemon's error."""
     try:
         return connect(
             f"ws{client.url.removeprefix('http')}{target}",

@@ -1,9 +1,11 @@
 import json
 import random
+import shlex
 import signal
 import subprocess
 
 import pexpect
+import pytest
 
 from tests.harness import until
 from tests.harness.daemon import SANDBOXD
@@ -23,6 +25,49 @@ def test_exec_options(daemon, box):
     assert run.returncode == 124 and "timed out" in run.stderr
     run = daemon.cli("exec", "no good", "--", "true")
     assert run.returncode == 125 and "thread id" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "output"),
+    [
+        ("{box} ls -1d /tmp", "/tmp\n"),
+        ("{box} ls -d /tmp", "/tmp\n"),
+        ("{box} grep -n root: /etc/group", "1:root:x:0:\n"),
+        ("{box} echo -h", "-h\n"),
+        ("{box} echo install -e .", "install -e .\n"),
+        ("{box} echo a -x -- --timeout 5", "a -x -- --timeout 5\n"),
+        ("{box} -- echo a --timeout 5 -- -d", "a --timeout 5 -- -d\n"),
+        ("--cwd /tmp {box} -neA=1 sh -c 'echo $A $PWD'", "1 /tmp\n"),
+        ("{box} -e A=1 'echo $A'", "1\n"),
+        ("{box} 'echo $A $PWD' -e A=1 --cwd /tmp", "1 /tmp\n"),
+    ],
+)
+def test_exec_needs_no_double_dash(daemon, box, line, output):
+    run = daemon.cli("exec", *shlex.split(line.format(box=box.thread)))
+    assert (run.returncode, run.stdout, run.stderr) == (0, output, "")
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["job -d", "job -e A=1", "sleep 5 --timeout 5", "make --cwd /tmp all", "ls -- -la"],
+)
+def test_exec_refuses_options_that_could_be_the_programs_or_its_own(daemon, words):
+    run = daemon.cli("exec", "unclear", *words.split())
+    assert run.returncode == 125 and f"sandboxd exec unclear -- {words}\n" in run.stderr
+    assert daemon.cli("ls", "unclear").returncode == 1
+
+
+def test_exec_blames_the_option_that_is_wrong(daemon):
+    assert "'--timeout'" in daemon.cli("exec", "t", "--timeout", "soon", "ls", "-la").stderr
+    assert "--env UNSET" in daemon.cli("exec", "t", "-e", "UNSET", "ls", "-la").stderr
+    assert "--tiemout" in daemon.cli("exec", "t", "--tiemout", 5, "ls", "-la").stderr
+    assert daemon.cli("exec", "t", "-h").stdout.startswith("Usage: sandboxd exec")
+
+
+def test_policy_learn_reads_its_command_as_exec_does(daemon):
+    assert daemon.cli("policy", "learn", "x", "ls", "-d", "/tmp").stdout == "/tmp\n"
+    run = daemon.cli("policy", "learn", "x", "job", "--replace")
+    assert "sandboxd policy learn x SANDBOXD_OPTIONS -- job\n" in run.stderr
 
 
 def test_exec_passes_signals_on_and_ends_with_its_reader(daemon, box):

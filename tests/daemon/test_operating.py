@@ -90,8 +90,8 @@ def test_the_shell_completes_thread_ids(daemon, box):
     box.wake()
     words = {"COMP_WORDS": f"sandboxd shell {box.thread[:-1]}", "COMP_CWORD": "2"}
     assert (
-        box.thread
+        f"plain,{box.thread}"
         in daemon.cli(
-            env=daemon.env | words | {"_SANDBOXD_COMPLETE": "complete_bash"}
+            env=daemon.env | words | {"_SANDBOXD_COMPLETE": "bash_complete"}
         ).stdout.split()
     )

@@ -5,161 +5,172 @@ import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
 from sandboxd.cli import questions
-from sandboxd.cli.printing import complain, plain, plain_lines, tell
+from sandboxd.cli.arguments import PATH
+from sandboxd.cli.printing import complain, escape, escape_lines, tell
 from sandboxd.errors import ConnectionFailed, Invalid, NotFound, SandboxdError, Unauthorized
 from sandboxd_agent.client import Client, Thread
 from sandboxd_agent.records import Event, Request
 
-app = typer.Typer()
-
 _HELP = "/attach FILE..., /compact, /model [NAME], /clear, /fork, /quit. Ctrl-C stops a run."
 _RESULT_LINES = 8
+"""How many of the last lines of a tool's result are shown."""
 
 
-@app.command()
+@click.command()
+@click.argument("thread", required=False, help="The thread to continue. [default: a new one]")
+@click.option("--attach", "-a", type=PATH, multiple=True, help="A file to add as a source.")
+@click.option("--agent", help="The agent that a new thread gets.")
+@click.option("--project", help="The project that a new thread joins.")
 def chat(
-    thread: Annotated[str | None, Argument(help="Without it, a new thread.")] = None,
-    attach: Annotated[list[Path] | None, Option("--attach", "-a", help="A file to add.")] = None,
-    agent: Annotated[str | None, Option(help="For a new thread.")] = None,
-    project: Annotated[str | None, Option(help="For a new thread.")] = None,
+    thread: str | None, attach: tuple[Path, ...], agent: str | None, project: str | None
 ) -> None:
-    """Talk to the agent. A run goes on if you leave."""
+    """Talk to the agent in this terminal. A run goes on if you leave."""
     if sys.stdin.isatty():
-        import readline  # noqa: F401  Line editing for `input`.
-    for path in attach or []:
-        path.stat()  # Before a thread is made for nothing.
+        import readline  # noqa: F401  Importing it gives `input` line editing.
+    for path in attach:
+        path.stat()  # A missing file fails here, before a thread is made for it.
     client = Client()
     first = client.thread(thread) if thread else client.create_thread(agent=agent, project=project)
     session = _Chat(client, first)
-    for path in attach or []:
-        session.thread.upload(path)
+    for path in attach:
+        first.upload(path)
     with suppress(EOFError):
         session.converse()
 
 
-@app.command()
+@click.command()
 def console() -> None:
-    """Print a link that opens the console with the token in use."""
+    """Print a link that opens the web console with your token."""
     client = Client()
     print(f"{client.url}/#token={client.token}")
 
 
 class _Chat:
+    """A conversation in the terminal. `/clear` and `/fork` move it to another thread."""
+
     def __init__(self, client: Client, thread: Thread) -> None:
         self._client = client
         self._enter(thread)
 
     def _enter(self, thread: Thread) -> None:
-        self.thread, self._seen, self._streamed = thread, 0, ""
+        """Make this the current thread, and print the end of its transcript."""
+        self._thread = thread
+        self._last_event = 0
+        self._streamed = ""
+        """The text of the current reply that has been printed live, or "output" for a tool's."""
         events = thread.transcript(last=30)
         tell(f"Thread {thread.id}. {_HELP}")
         for event in events:
             self._show(event, replay=True)
 
     def converse(self) -> None:
+        """Read lines and show what the agent does, until `/quit` or the end of input."""
         while True:
             try:
-                self._watch()
+                self._show_until_idle()
                 line = input("> ").strip()
                 if line == "/quit":
                     return
                 if line.startswith("/") and "/" not in line.split()[0][1:]:
-                    self._command(*shlex.split(line))
+                    self._run_slash_command(*shlex.split(line))
                 elif line:
-                    self.thread.send(line)
+                    self._thread.send(line)
             except (SandboxdError, OSError, ValueError) as error:
                 complain(error)
                 if isinstance(error, ConnectionFailed | Unauthorized):
-                    raise typer.Exit(1) from None
+                    sys.exit(1)
 
-    def _command(self, name: str, *words: str) -> None:
-        thread = self.thread
+    def _run_slash_command(self, name: str, *words: str) -> None:
+        thread = self._thread
         if name == "/attach" and words:
             for word in words:
                 tell(f"Added {thread.upload(Path(word).expanduser()).path}.")
         elif name == "/compact":
             use = thread.compact()
-            tell(
-                f"The context has {use.system_and_tools + use.conversation} of {use.window} tokens."
-            )
+            used = use.system_and_tools + use.conversation
+            tell(f"The context has {used} of {use.window} tokens.")
         elif name == "/model":
             info = thread.update(model=words[0]) if words else thread.info()
             offered = ", ".join(thread.models()) or "none"
             tell(f"Model: {info.settings.get('model', 'the default')}. On offer: {offered}.")
         elif name == "/clear":
             old = thread.info()
-            self._enter(
-                self._client.create_thread(agent=old.agent, project=old.project, **old.settings)
-            )
+            new = self._client.create_thread(agent=old.agent, project=old.project, **old.settings)
+            self._enter(new)
         elif name == "/fork":
             self._enter(thread.fork())
         else:
             raise Invalid(f"The commands are {_HELP}")
 
-    def _watch(self) -> None:
-        """Until no run is active."""
+    def _show_until_idle(self) -> None:
+        """Show events and answer requests until no run is active. Ctrl-C stops the run."""
         while True:
             try:
-                active = self.thread.info().status in ("running", "waiting")
-                end = self.thread.transcript(last=1)
-                if not active and (not end or end[0].id == self._seen):
+                active = self._thread.info().status in ("running", "waiting")
+                end = self._thread.transcript(last=1)
+                if not active and (not end or end[0].id == self._last_event):
                     return
-                for request in self.thread.requests() if end[0].id == self._seen else []:
-                    self._settle(request)
+                if end[0].id == self._last_event:
+                    for request in self._thread.requests():
+                        self._answer(request)
                 self._follow(None if active else end[0].id)
             except KeyboardInterrupt:
-                self.thread.stop()
+                self._thread.stop()
 
     def _follow(self, until: int | None) -> None:
-        for event in self.thread.events(after=self._seen, live=True):
+        """Show events until a run ends, a request comes, or the event with the id `until`."""
+        for event in self._thread.events(after=self._last_event, live=True):
             self._show(event)
             ended = event.type == "run" and event.data["status"] != "running"
             if ended or event.type == "request" or (until and event.id == until):
                 return
 
-    def _settle(self, request: Request) -> None:
+    def _answer(self, request: Request) -> None:
+        """Show what a run is waiting for, and pass on the user's answer if it needs one."""
         with suppress(NotFound):  # Someone else has answered.
             if request.kind == "project":
                 tell(f"Waiting for the thread {request.text}, which is working in this project.")
                 return
             if request.kind == "question":
-                print(plain_lines(request.text))
-                self.thread.answer(request, text=input("? "))
+                print(escape_lines(request.text))
+                self._thread.answer(request, text=input("? "))
                 return
-            for question in self._client.sandbox(self.thread.id).network.pending():
+            for question in self._client.sandbox(self._thread.id).network.pending():
                 if question.id == request.id:
                     questions.show(question)
-            choice = questions.choose(f"Allow {plain(request.text)}? [y/n] ", "yes", "no")
-            self.thread.answer(request, allow=choice == "yes")
+            choice = questions.choose(f"Allow {escape(request.text)}? [y/n] ", "yes", "no")
+            self._thread.answer(request, allow=choice == "yes")
 
     def _show(self, event: Event, replay: bool = False) -> None:
-        self._seen, data = event.id or self._seen, event.data
+        """Print an event. The user's own messages are printed only in a `replay` of old events."""
+        self._last_event = event.id or self._last_event
+        data = event.data
         if event.type == "live" and data["kind"] == "text":
             if self._streamed and not data["offset"]:
                 print("\n[again]")
             self._streamed = self._streamed[: data["offset"]] + data["text"]
-            print(plain_lines(data["text"]), end="", flush=True)
+            print(escape_lines(data["text"]), end="", flush=True)
         elif event.type == "live":
             self._streamed = "output"
-            print(plain_lines(data["text"]), end="", flush=True)
+            print(escape_lines(data["text"]), end="", flush=True)
         elif event.type == "message" and replay:
-            print(f"> {plain_lines(data['text'])}")
+            print(f"> {escape_lines(data['text'])}")
         elif event.type == "reply":
             if data["text"]:
-                print(plain_lines(data["text"].removeprefix(self._streamed)))
-            for part in (part for part in data["parts"] if part["type"] == "call"):
-                print(f"$ {plain(part['name'])} {_summary(part['arguments'])}")
+                print(escape_lines(data["text"].removeprefix(self._streamed)))
+            for part in data["parts"]:
+                if part["type"] == "call":
+                    print(f"$ {escape(part['name'])} {_summary(part['arguments'])}")
         elif event.type == "result":
             lines = data["text"].splitlines()[-_RESULT_LINES:]
             lines = [line for line in lines if not self._streamed or line.startswith("[")]
-            lines += [f"[{len(data['images'])} images]"] * bool(data["images"])
-            print("".join(f"  {plain(line[:200])}\n" for line in lines), end="")
+            if data["images"]:
+                lines.append(f"[{len(data['images'])} images]")
+            print("".join(f"  {escape(line[:200])}\n" for line in lines), end="")
         elif event.type == "images_left_out":
             tell(f"For the model: {data['text']}")
         elif event.type == "tool_left_out":
@@ -175,6 +186,7 @@ class _Chat:
 
 
 def _summary(arguments: str) -> str:
+    """Return the values in a tool call's JSON arguments as one short line."""
     with suppress(ValueError, AttributeError):
         arguments = " ".join(map(str, json.loads(arguments).values()))
-    return plain(arguments[:300])
+    return escape(arguments[:300])

@@ -1,26 +1,22 @@
-"""Commands for a workspace's resources and its Library."""
+"""Commands for what a team shares: agents, connections, memories, skills, projects, outputs."""
 
-import sys
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
 
-import typer
-from typer import Argument, Option
+import click
 
-from sandboxd.cli.arguments import Json
+from sandboxd.cli.arguments import EXISTING_DIRECTORY, JSON, PATH
 from sandboxd.cli.printing import print_json, print_records
 from sandboxd.errors import Invalid
 from sandboxd_agent.client import Client
 from sandboxd_agent.records import OutputInfo, Resource, ResourceKind
 
-app = typer.Typer()
+_NAME = click.Argument(["name"])
+_ID = click.Argument(["id"], help="The id, as `ls` shows it.")
+_WORDS = click.Argument(["words"], nargs=-1, help="Words to search for.")
 
-Name = Annotated[str, Argument()]
-Words = Annotated[list[str] | None, Argument(help="Words to search for.")]
 
-
-def _print(found: list[Resource], as_json: bool = False) -> None:
+def _print_resources(found: list[Resource], as_json: bool = False) -> None:
     print_records(
         found,
         as_json,
@@ -31,94 +27,95 @@ def _print(found: list[Resource], as_json: bool = False) -> None:
     )
 
 
-def _group(name: str, help: str) -> typer.Typer:
-    app.add_typer(group := typer.Typer(name=name, help=help, no_args_is_help=True))
-    return group
+def _resource_group(word: str, kind: ResourceKind, help: str) -> click.Group:
+    """Return the group `sandboxd WORD`, with the commands that kinds of resource have in common."""
+    group = click.Group(word, help=help)
+    also_deleted = " with its threads and files" if kind == "projects" else ""
 
+    @group.command(params=[JSON], help=f"List the {kind}.")
+    def ls(as_json: bool) -> None:
+        _print_resources(Client().team.resources(kind), as_json)
 
-def _kind(word: str, kind: ResourceKind) -> typer.Typer:
-    group = _group(word, f"Manage the workspace's {kind}.")
-
-    @group.command(help=f"List the {kind}.")
-    def ls(as_json: Json = False) -> None:
-        _print(Client().team.resources(kind), as_json)
-
-    @group.command(help="Print one as JSON.")
-    def show(name: Name) -> None:
+    @group.command(params=[_NAME], help=f"Print one {word} as JSON.")
+    def show(name: str) -> None:
         print_json(Client().team.get(kind, name))
 
-    @group.command(help="Delete one." + " Its threads and files go too." * (kind == "projects"))
-    def rm(name: Name) -> None:
+    @group.command(params=[_NAME], help=f"Delete one {word}{also_deleted}.")
+    def rm(name: str) -> None:
         Client().team.delete(kind, name)
 
     if kind in ("memories", "projects"):
 
-        @group.command(help="Make one, or change its description.")
-        def create(name: Name, description: Annotated[str, Argument()] = "") -> None:
-            _print([Client().team.save(kind, name, {"description": description})])
+        @group.command(params=[_NAME], help=f"Make a {word}, or change its description.")
+        @click.argument("description", default="")
+        def create(name: str, description: str) -> None:
+            _print_resources([Client().team.save(kind, name, {"description": description})])
 
     if kind in ("agents", "connections"):
 
-        @group.command(help="Save one from NAME.toml.")
-        def apply(file: Annotated[Path, Argument()]) -> None:
+        @group.command(help=f"Save the {word} that a file NAME.toml describes.")
+        @click.argument("file", type=PATH)
+        def apply(file: Path) -> None:
             try:
                 spec = tomllib.loads(file.read_text("utf-8-sig"))
                 spec = {key.strip().lower(): value for key, value in spec.items()}
-                _print([Client().team.save(kind, file.stem.lower(), spec)])
+                _print_resources([Client().team.save(kind, file.stem.lower(), spec)])
             except (ValueError, TypeError, RecursionError) as error:
                 raise Invalid(f"{file}: {error}") from None
 
     return group
 
 
-agent, skill = _kind("agent", "agents"), _kind("skill", "skills")
-memory = _kind("memory", "memories")
-_kind("connection", "connections")
-_kind("project", "projects")
-suggestion = _group("suggestion", "What runs suggest keeping.")
-library = _group("library", "The outputs that agents have saved.")
+agent = _resource_group("agent", "agents", "Manage agents: instructions, a model and tools.")
+connection = _resource_group("connection", "connections", "Manage connections to MCP servers.")
+memory = _resource_group("memory", "memories", "Manage memories: lists of records for agents.")
+skill = _resource_group("skill", "skills", "Manage skills: instructions that agents can load.")
+project = _resource_group("project", "projects", "Manage projects, whose threads share /project.")
+suggestion = click.Group("suggestion", help="Review what runs have suggested keeping.")
+library = click.Group("library", help="Find and download the outputs that agents have saved.")
 
 
-@agent.command()
-def revisions(name: Name, as_json: Json = False) -> None:
+@agent.command(params=[_NAME, JSON])
+def revisions(name: str, as_json: bool) -> None:
     """List an agent's revisions."""
-    _print(Client().team.revisions(name), as_json)
+    _print_resources(Client().team.revisions(name), as_json)
 
 
-@agent.command()
-def use(name: Name, revision: Annotated[int, Argument()]) -> None:
+@agent.command(params=[_NAME, click.Argument(["revision"], type=int)])
+def use(name: str, revision: int) -> None:
     """Make a revision the one that runs use."""
     Client().team.use_revision(name, revision)
 
 
 @skill.command("apply")
-def apply_skill(folder: Annotated[Path, Argument(exists=True, file_okay=False)]) -> None:
-    """Save a folder with a SKILL.md, under the folder's name."""
-    _print([Client().team.save_skill(folder)])
+@click.argument("folder", type=EXISTING_DIRECTORY)
+def apply_skill(folder: Path) -> None:
+    """Save a folder that has a SKILL.md, under the folder's name."""
+    _print_resources([Client().team.save_skill(folder)])
 
 
-@memory.command()
-def add(name: Name, text: Annotated[str, Argument()]) -> None:
-    """Add a record."""
+@memory.command(params=[_NAME, click.Argument(["text"])])
+def add(name: str, text: str) -> None:
+    """Add a record to a memory, and print the record's id."""
     print(Client().team.remember(name, text).id)
 
 
-@memory.command()
-def search(name: Name, words: Words = None, as_json: Json = False) -> None:
-    """List the best matches, or the latest records."""
-    found = Client().team.records(name, " ".join(words or []))
+@memory.command(params=[_NAME, _WORDS, JSON])
+def search(name: str, words: tuple[str, ...], as_json: bool) -> None:
+    """List a memory's best matches, or its latest records."""
+    found = Client().team.records(name, " ".join(words))
     print_records(found, as_json, id=lambda r: r.id, by=lambda r: r.by, text=lambda r: r.text)
 
 
-@memory.command()
-def forget(name: Name, record: Annotated[int, Argument()]) -> None:
-    """Remove a record."""
+@memory.command(params=[_NAME, click.Argument(["record"], type=int)])
+def forget(name: str, record: int) -> None:
+    """Remove the record with this id from a memory."""
     Client().team.forget(name, record)
 
 
-@suggestion.command("ls")
-def list_suggestions(as_json: Json = False) -> None:
-    """List those that are pending."""
+@suggestion.command("ls", params=[JSON])
+def list_suggestions(as_json: bool) -> None:
+    """List the suggestions that wait for a decision."""
     print_records(
         Client().team.suggestions(),
         as_json,
@@ -129,9 +126,10 @@ def list_suggestions(as_json: Json = False) -> None:
     )
 
 
-@suggestion.command()
-def settle(id: Name, verdict: Annotated[Literal["accept", "dismiss"], Argument()]) -> None:
-    """Accept or dismiss one."""
+@suggestion.command(params=[_ID])
+@click.argument("verdict", type=click.Choice(["accept", "dismiss"]))
+def settle(id: str, verdict: str) -> None:
+    """Accept or dismiss a suggestion."""
     Client().team.settle(id, verdict == "accept")
 
 
@@ -147,30 +145,29 @@ def _print_outputs(found: list[OutputInfo], as_json: bool) -> None:
     )
 
 
-@library.command("ls")
-def list_outputs(words: Words = None, as_json: Json = False) -> None:
+@library.command("ls", params=[_WORDS, JSON])
+def list_outputs(words: tuple[str, ...], as_json: bool) -> None:
     """List or search the outputs."""
-    _print_outputs(Client().library.search(" ".join(words or [])), as_json)
+    _print_outputs(Client().library.search(" ".join(words)), as_json)
 
 
-@library.command()
-def versions(id: Name, as_json: Json = False) -> None:
+@library.command(params=[_ID, JSON])
+def versions(id: str, as_json: bool) -> None:
     """List an output's versions."""
     _print_outputs(Client().library.versions(id), as_json)
 
 
-@library.command()
-def get(
-    id: Name,
-    file: Annotated[str, Argument(help="Where to save it, or - for stdout.")],
-    version: Annotated[int | None, Option()] = None,
-) -> None:
+@library.command(params=[_ID])
+@click.argument("file", type=click.Path(readable=False), help="Where to save it, or - for stdout.")
+@click.option("--version", type=int, help="The version to download. [default: the latest]")
+def get(id: str, file: str, version: int | None) -> None:
     """Download an output."""
     content = Client().library.read(id, version)
-    sys.stdout.buffer.write(content) if file == "-" else Path(file).write_bytes(content)
+    with click.open_file(file, "wb") as target:
+        target.write(content)
 
 
-@library.command("rm")
-def remove_output(id: Name) -> None:
+@library.command("rm", params=[_ID])
+def remove_output(id: str) -> None:
     """Delete an output with all its versions."""
     Client().library.delete(id)

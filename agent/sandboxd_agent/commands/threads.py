@@ -1,26 +1,27 @@
 """`sandboxd thread`."""
 
 import sys
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
 
-from sandboxd.cli.arguments import Json, Thread
-from sandboxd.cli.printing import plain_lines, print_records
+from sandboxd.cli.arguments import JSON, complete_sandbox
+from sandboxd.cli.printing import escape_lines, print_records
 from sandboxd_agent.client import Client
 
-app = typer.Typer(name="thread", help="List, search and manage threads.", no_args_is_help=True)
+_THREAD = click.Argument(["thread"], help="The thread's id.", shell_complete=complete_sandbox)
 
 
-@app.command()
-def ls(
-    words: Annotated[list[str] | None, Argument(help="Only those that have these.")] = None,
-    as_json: Json = False,
-) -> None:
-    """List threads, the latest used first."""
+@click.group("thread")
+def group() -> None:
+    """List, search and manage threads, the agent's conversations."""
+
+
+@group.command(params=[JSON])
+@click.argument("words", nargs=-1, help="List only the threads that contain these words.")
+def ls(words: tuple[str, ...], as_json: bool) -> None:
+    """List threads, the most recently used first."""
     print_records(
-        Client().threads(" ".join(words or [])),
+        Client().threads(" ".join(words)),
         as_json,
         id=lambda t: t.id,
         status=lambda t: t.status,
@@ -29,8 +30,8 @@ def ls(
     )
 
 
-@app.command()
-def runs(thread: Thread, as_json: Json = False) -> None:
+@group.command(params=[_THREAD, JSON])
+def runs(thread: str, as_json: bool) -> None:
     """List a thread's runs, with their tokens and cost."""
     print_records(
         Client().thread(thread).runs(),
@@ -43,29 +44,28 @@ def runs(thread: Thread, as_json: Json = False) -> None:
     )
 
 
-@app.command()
-def rename(thread: Thread, title: Annotated[str, Argument()]) -> None:
-    """Give a thread its title for good."""
+@group.command(params=[_THREAD])
+@click.argument("title")
+def rename(thread: str, title: str) -> None:
+    """Set a thread's title. No automatic title will replace it."""
     Client().thread(thread).update(title=title)
 
 
-@app.command()
-def export(thread: Thread) -> None:
+@group.command(params=[_THREAD])
+def export(thread: str) -> None:
     """Print a thread as Markdown."""
     text = Client().thread(thread).markdown()
-    print(plain_lines(text) if sys.stdout.isatty() else text, end="")
+    print(escape_lines(text) if sys.stdout.isatty() else text, end="")
 
 
-@app.command()
-def stop(
-    thread: Thread,
-    discard: Annotated[bool, Option("--discard", help="Drop the waiting messages.")] = False,
-) -> None:
-    """Stop the active run."""
+@group.command(params=[_THREAD])
+@click.option("--discard", is_flag=True, help="Also drop the messages that are waiting.")
+def stop(thread: str, discard: bool) -> None:
+    """Stop a thread's active run."""
     Client().thread(thread).stop(keep_queue=not discard)
 
 
-@app.command()
-def rm(thread: Thread) -> None:
+@group.command(params=[_THREAD])
+def rm(thread: str) -> None:
     """Delete a thread and its sandbox."""
     Client().thread(thread).delete()
