@@ -4,9 +4,11 @@ import json
 from unittest.mock import Mock
 
 from sandboxd.api.app import create_app
+from sandboxd.services import Services
 
 from .assembly import add_routes
 
 if __name__ == "__main__":
-    add_routes(app := create_app(Mock()))  # No route is called, so none needs its services.
+    part = Mock()  # No route is called, so the services need no real parts.
+    add_routes(app := create_app(Services(part, part, part, part, part, part), part))
     print(json.dumps(app.openapi()))

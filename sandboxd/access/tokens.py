@@ -1,4 +1,4 @@
-"""Who is calling, and in which workspace. Tokens are stored hashed."""
+"""Issues, checks and revokes tokens. Only the hash of a token's secret is stored."""
 
 import asyncio
 import hashlib
@@ -16,17 +16,15 @@ from sandboxd.storage.database import Database
 from sandboxd.storage.tables import tokens as table
 from sandboxd.storage.tables import workspaces
 
-DEFAULT = "default"
-_FIRST, _TICKET = "first", "ticket"
-_SIGNED_IN_SECONDS = 30 * 86400
-_RANKS = {role: rank for rank, role in enumerate(Role)}
+from .caller import DEFAULT_WORKSPACE, FIRST_TOKEN, Caller
 
-caller: ContextVar[Token] = ContextVar("caller")
-"""The token of the request that is being served."""
+_TICKET = "ticket"
+_SIGNED_IN_SECONDS = 30 * 86400
+
+caller: ContextVar[Caller] = ContextVar("caller")
 
 
 def workspace() -> str:
-    """The caller's. Whatever looks a record up by a caller's name for it does so within this."""
     return caller.get().workspace
 
 
@@ -34,29 +32,8 @@ def member() -> str:
     return caller.get().member
 
 
-def has(role: Role) -> bool:
-    return _RANKS[caller.get().role] >= _RANKS[role]
-
-
-def require(role: Role) -> None:
-    if not has(role):
-        raise Forbidden(f"This takes the role {role}, and the token has {caller.get().role}.")
-
-
-def is_host_admin() -> bool:
-    return has(Role.ADMIN) and (caller.get().id == _FIRST or workspace() == DEFAULT)
-
-
 def require_host_admin(what: str) -> None:
-    """For what reaches beyond one workspace."""
-    require(Role.ADMIN)
-    if not is_host_admin():
-        raise Forbidden(f"Only an admin of the {DEFAULT} workspace can {what}.")
-
-
-def require_first(does: str = "administers workspaces") -> None:
-    if caller.get().id != _FIRST:
-        raise Forbidden(f"Only the daemon's first token {does}.")
+    caller.get().require_host_admin(what)
 
 
 def new_secret() -> str:
@@ -72,22 +49,26 @@ def _seconds_left(token: Token) -> float | None:
 
 
 class Tokens:
+    """All tokens and workspaces. They are kept in memory, so checking one costs no query."""
+
     def __init__(self, database: Database, first_secret: str) -> None:
         self._database = database
-        self.first = Token(_FIRST, DEFAULT, "operator", Role.ADMIN, datetime.now(UTC), None)
+        self.first = Caller(
+            FIRST_TOKEN, DEFAULT_WORKSPACE, "operator", Role.ADMIN, datetime.now(UTC), None
+        )
         self._by_digest = {_digest(first_secret.encode()): self.first}
         self._streams: dict[asyncio.Timeout, str] = {}
-        self.workspaces = {DEFAULT}
+        self.workspaces = {DEFAULT_WORKSPACE}
 
     async def load(self) -> None:
         self.workspaces |= {row.name for row in await self._database.read(workspaces.select())}
         for row in await self._database.read(table.select()):
             values: dict[str, Any] = {**row._mapping, "role": Role(row.role)}
             digest = values.pop("digest")
-            self._by_digest[digest] = Token(**values)
+            self._by_digest[digest] = Caller(**values)
 
-    def identify(self, secret: bytes, chosen: str | None) -> Token:
-        """Only the first token can choose its workspace."""
+    def identify(self, secret: bytes, chosen: str | None) -> Caller:
+        """Return who has this secret. Only the first token can act in a `chosen` workspace."""
         if not (token := self._by_digest.get(_digest(secret))):
             raise Unauthorized("This daemon knows no such token. It may have been revoked.")
         if (_seconds_left(token) or 0) < 0:
@@ -102,7 +83,7 @@ class Tokens:
 
     @asynccontextmanager
     async def while_valid(self, token: Token) -> AsyncIterator[None]:
-        """Cancels the block when the token expires or is revoked."""
+        """Cancel the block when the token expires or is revoked."""
         try:
             async with asyncio.timeout(_seconds_left(token)) as limit:
                 self._streams[limit] = token.id
@@ -116,7 +97,7 @@ class Tokens:
             raise
 
     def ticket(self) -> str:
-        """A secret that can be printed: it is good for an hour, and for one `redeem`."""
+        """Make the secret for the console's sign-in link. It lasts an hour, or until `redeem`."""
         expiry = datetime.now(UTC) + timedelta(hours=1)
         secret = new_secret()
         self._by_digest[_digest(secret.encode())] = replace(
@@ -124,11 +105,14 @@ class Tokens:
         )
         return secret
 
-    async def redeem(self) -> Token:
-        if caller.get().id != _TICKET:
+    async def redeem(self, ticket: Caller) -> Token:
+        """Trade a sign-in ticket for an admin's token, and end the ticket."""
+        if ticket.id != _TICKET:
             raise Conflict("This token is no sign-in ticket. Use it as it is.")
         self._by_digest = {key: t for key, t in self._by_digest.items() if t.id != _TICKET}
-        return await self.create(Role.ADMIN, self.first.member, _SIGNED_IN_SECONDS)
+        return await self.create(
+            ticket.workspace, Role.ADMIN, self.first.member, _SIGNED_IN_SECONDS
+        )
 
     async def add_workspace(self, name: str) -> None:
         if name in self.workspaces:
@@ -136,17 +120,18 @@ class Tokens:
         await self._database.write(workspaces.insert().prefix_with("OR IGNORE").values(name=name))
         self.workspaces.add(name)
 
-    def all(self) -> list[Token]:
-        return [
-            t
-            for t in self._by_digest.values()
-            if t.workspace == workspace() and t.id not in (_FIRST, _TICKET)
-        ]
+    def listed(self, workspace: str) -> list[Token]:
+        """Return the tokens that people have made in a workspace."""
+        made = (t for t in self._by_digest.values() if t.id not in (FIRST_TOKEN, _TICKET))
+        return [token for token in made if token.workspace == workspace]
 
-    async def create(self, role: Role, member: str | None, seconds: float | None) -> Token:
+    async def create(
+        self, workspace: str, role: Role, member: str | None, seconds: float | None
+    ) -> Token:
+        """Make a token. Only the one that is returned has the secret."""
         id, secret, now = secrets.token_hex(6), new_secret(), datetime.now(UTC)
         expiry = now + timedelta(seconds=seconds) if seconds else None
-        token = Token(id, workspace(), member or f"{role}-{id}", role, now, expiry)
+        token = Caller(id, workspace, member or f"{role}-{id}", role, now, expiry)
         digest = _digest(secret.encode())
         await self._database.transact(
             lambda db: db.execute(table.insert(), vars(token) | {"digest": digest})
@@ -154,9 +139,9 @@ class Tokens:
         self._by_digest[digest] = token
         return replace(token, secret=secret)
 
-    async def revoke(self, name: str) -> None:
-        """By a token's id, or all of a member's."""
-        if not (ids := {token.id for token in self.all() if name in (token.id, token.member)}):
+    async def revoke(self, workspace: str, name: str) -> None:
+        """Revoke the token with this id, or all tokens of the member with this name."""
+        if not (ids := {t.id for t in self.listed(workspace) if name in (t.id, t.member)}):
             raise NotFound(f"There is no token or member {name!r}.")
         self._by_digest = {key: t for key, t in self._by_digest.items() if t.id not in ids}
         await self._database.write_urgently(table.delete().where(table.c.id.in_(ids)))

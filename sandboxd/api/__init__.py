@@ -1,1 +1,1 @@
-"""The HTTP API. A route parses, authorises, calls and answers."""
+"""The HTTP API. A route parses a request, calls a service, and answers. It decides nothing."""

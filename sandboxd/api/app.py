@@ -1,30 +1,20 @@
-"""Puts the routes together."""
+"""Makes the web application: the routes, and what every request passes on its way to them."""
 
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from sandboxd.access.tokens import Tokens
+from sandboxd.services import Services
+
 from . import openapi, problems
 from .guard import Guard
 from .previews import Previews
-from .route import Route
-from .services import Services
-from .v1 import (
-    backups,
-    checkpoints,
-    commands,
-    files,
-    metrics,
-    network,
-    policies,
-    ports,
-    sandboxes,
-    terminals,
-    tokens,
-)
+from .routes import Route, Routes
+from .v1.table import add_routes
 
 
-def create_app(services: Services, public_url: str | None = None) -> FastAPI:
+def create_app(services: Services, tokens: Tokens, public_url: str | None = None) -> FastAPI:
     app = FastAPI(
         title="sandboxd",
         version=version("sandboxd"),
@@ -36,18 +26,9 @@ def create_app(services: Services, public_url: str | None = None) -> FastAPI:
     )
     problems.install(app)
     openapi.complete(app)
-    app.add_middleware(Guard, tokens=services.tokens, public_url=public_url)
-    app.add_middleware(Previews, services=services)
+    app.add_middleware(Guard, tokens=tokens, public_url=public_url)
+    app.add_middleware(Previews, ports=services.ports)
     app.router.route_class = Route
-    # The busiest are matched first.
-    for module in (
-        *(commands, files, sandboxes, network, terminals),
-        *(checkpoints, backups, ports, policies, tokens, metrics),
-    ):
-        module.add_routes(app.router, services)
-
-    @app.get("/healthz", openapi_extra={"x-role": None})
-    async def health() -> dict[str, str | int]:
-        return {"status": "ok", "pool": sum(map(len, services.sandboxes.pools.values()))}
-
+    add_routes(Routes(app.router), services)
+    app.add_api_route("/healthz", services.host.health, openapi_extra={"x-role": None})
     return app

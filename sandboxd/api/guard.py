@@ -1,18 +1,24 @@
-"""Turns a request away before anything reads its body, and ends streams whose token has gone."""
+"""Checks the host name, origin and token of every request, before anything reads its body.
 
+It leaves the caller in the request's `user`, and ends a long call when its token is no longer good.
+"""
+
+import logging
 import re
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sandboxd.access.tokens import Tokens, caller, require
+from sandboxd.access.caller import Caller
+from sandboxd.access.tokens import Tokens, caller
 from sandboxd.errors import Forbidden, Invalid, SandboxdError, Unauthorized
-from sandboxd.protocol.records import Role, Token
 
 from .problems import respond
 
+log = logging.getLogger(__name__)
+
 _LOOPBACK = re.compile(rb"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
-# With reads and WebSockets, these are what can last. Any other call is left to finish its change.
 _WAITING_POSTS = ("/exec", "/python", "/stdin", "/export")
+"""Besides reads and WebSockets, the calls that can last. Any other is left to finish its change."""
 
 
 class Guard:
@@ -37,14 +43,18 @@ class Guard:
                     await self._app(scope, receive, watched_send)
             else:
                 await self._app(scope, receive, watched_send)
-        except SandboxdError as error:
-            if not started:
+        except* SandboxdError as errors:  # FastAPI's event streams raise theirs in a group.
+            error = errors.exceptions[0]
+            if not started and isinstance(error, SandboxdError):
                 await respond(error)(scope, receive, send)
+            elif not isinstance(error, Unauthorized):
+                log.warning("Cut off %s: %r", scope["path"], str(error))
 
-    def _check(self, scope: Scope) -> Token | None:
+    def _check(self, scope: Scope) -> Caller | None:
+        """Return the caller, or None for the few paths that need no token."""
         headers = dict(scope["headers"])
         host = headers.get(b"host", b"")
-        # A page can point a name of its own at loopback, but cannot hide that name or its origin.
+        # A web page can point its own name at loopback, but cannot hide that name or its origin.
         if not _LOOPBACK.fullmatch(host) and host != (self._public.partition(b"//")[2] or None):
             raise Forbidden("The Host header must be localhost, or that of SANDBOXD_PUBLIC_URL.")
         if headers.get(b"origin") not in (None, b"http://" + host, self._public or None):
@@ -60,9 +70,8 @@ class Guard:
                 "Send `Authorization: Bearer TOKEN`, with the token from the state directory."
             )
         chosen = headers.get(b"sandboxd-workspace", b"").decode("latin-1")
-        caller.set(token := self._tokens.identify(secret.strip(), chosen))
-        if scope["type"] == "websocket":  # Each of them can change a sandbox.
-            require(Role.RUNNER)
+        scope["user"] = token = self._tokens.identify(secret.strip(), chosen)
+        caller.set(token)
         if b"%2f" in scope["raw_path"].lower():  # Routing would take it for a separator.
             raise Invalid("A thread id or a name in the URL contains '/', which none may.")
         return token

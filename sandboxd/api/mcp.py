@@ -1,4 +1,4 @@
-"""`/mcp?thread=NAME`. Each tool call goes back through the API with its caller's own token."""
+"""Serves `/mcp?thread=NAME`. Each tool call goes back through the API with its caller's token."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -13,7 +13,7 @@ from sandboxd.tasks import Tasks
 
 
 class Mcp:
-    """Made at the first request, as the library takes half a second to import."""
+    """Starts the MCP server at the first request, as its library takes half a second to import."""
 
     def __init__(self, url: str, tasks: Tasks) -> None:
         self._url, self._tasks = url, tasks
@@ -30,7 +30,7 @@ class Mcp:
         from mcp.server.transport_security import TransportSecuritySettings
 
         server = module.make_server(self._sandbox)
-        # Our own guard has checked Host and Origin.
+        # The API's guard has checked Host and Origin.
         security = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         app = server.streamable_http_app(transport_security=security)
         async with server.session_manager.run():

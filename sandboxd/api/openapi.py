@@ -32,17 +32,18 @@ _FAILURE = {
 }
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 
-# For `openapi_extra`.
 TAKES_BYTES = {"requestBody": {"content": {"application/octet-stream": _BYTES}}}
+"""The `openapi_extra` of a route whose request body is raw bytes."""
 
 
 def gives(*media_types: str) -> dict[str, Any]:
-    """A route's options, for an answer that is not JSON."""
+    """Return the options of a route whose answer is not JSON."""
     content = dict.fromkeys(media_types, _BYTES)
     return {"response_class": Response, "responses": {200: {"content": content}}}
 
 
 def complete(app: FastAPI) -> None:
+    """Make the app's OpenAPI document tell of the token, and of problems instead of 422."""
     generate = app.openapi
 
     def document() -> dict[str, Any]:
@@ -55,7 +56,7 @@ def complete(app: FastAPI) -> None:
         for operation in (each for path in made["paths"].values() for each in path.values()):
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = _FAILURE
-            operation["security"] = [{"token": []}] * bool(operation.get("x-role"))
+            operation["security"] = [{"token": []}] if operation.get("x-role") else []
         return made
 
     app.openapi = document  # type: ignore[method-assign]

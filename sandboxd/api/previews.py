@@ -1,6 +1,5 @@
 """Serves preview links. Each has a host name of its own, so browsers keep it apart."""
 
-import asyncio
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -14,13 +13,10 @@ from websockets.exceptions import WebSocketException
 from websockets.frames import CloseCode
 
 from sandboxd.egress.proxy.plain_http import Peer
-from sandboxd.errors import NotFound, SandboxdError, SandboxFailed
-from sandboxd.sandboxes.calls import ports
-from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
+from sandboxd.errors import SandboxdError, SandboxFailed
 from sandboxd.sandboxes.link.channel import Channel
+from sandboxd.services.ports import PortService
 from sandboxd.tasks import first_of
-
-from .services import Services
 
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"upgrade", b"expect"}
 # Error reports and alternative services would make the browser call other hosts.
@@ -29,44 +25,37 @@ _OWN_SOURCES = "'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 
 
 class Previews:
-    def __init__(self, app: ASGIApp, services: Services) -> None:
-        self._app, self._services = app, services
-        self._suffix = (urlsplit(services.preview_url).hostname or "").removeprefix("*").encode()
+    """Takes the requests whose host name is that of a preview link, and passes on all others."""
+
+    def __init__(self, app: ASGIApp, ports: PortService) -> None:
+        self._app, self._ports = app, ports
+        self._suffix = (urlsplit(ports.links.url).hostname or "").removeprefix("*").encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         host = dict(scope.get("headers", ())).get(b"host", b"").partition(b":")[0].lower()
         if not host.endswith(self._suffix):
             await self._app(scope, receive, send)
             return
+        secret = host.removesuffix(self._suffix).decode("latin-1")
         try:
-            await self._serve(
-                host.removesuffix(self._suffix).decode("latin-1"), scope, receive, send
-            )
+            await self._serve(secret, scope, receive, send)
         except SandboxdError as error:
             await PlainTextResponse(f"sandboxd: {error}\n", error.status)(scope, receive, send)
 
     async def _serve(self, secret: str, scope: Scope, receive: Receive, send: Send) -> None:
-        links = self._services.previews
-        link = links.find(secret)
-        if not link or not (sandbox := self._services.sandboxes.by_id(link.sandbox)):
-            raise NotFound("This preview link has expired, or never existed.")
-
-        async def lapse() -> None:
-            while links.find(secret):  # noqa: ASYNC110
-                await asyncio.sleep(min(1, link.seconds_left))
-
-        async with ports.connect(sandbox, link.port) as server:
+        connecting, allowed_hosts = self._ports.follow_preview(secret)
+        async with connecting as server:
             if scope["type"] == "websocket":
                 work = _websocket(WebSocket(scope, receive, send), server)
             else:
-                work = _http(Request(scope, receive), send, server, self._policy(sandbox))
-            await first_of(work, lapse())
+                work = _http(Request(scope, receive), send, server, _page_policy(allowed_hosts))
+            await first_of(work, self._ports.links.wait_for_end(secret))
 
-    def _policy(self, sandbox: Sandbox) -> bytes:
-        """The browser fetches for the page only what the thread itself may reach."""
-        patterns = self._services.gate.permissions.surely_allowed(sandbox)
-        hosts = "".join(f" {scheme}://{p}" for p in patterns[:50] for scheme in ("https", "wss"))
-        return f"default-src {_OWN_SOURCES}{hosts}; form-action 'self'".encode()
+
+def _page_policy(hosts: list[str]) -> bytes:
+    """Return the Content-Security-Policy that lets a page fetch only what its sandbox may reach."""
+    sources = "".join(f" {scheme}://{host}" for host in hosts[:50] for scheme in ("https", "wss"))
+    return f"default-src {_OWN_SOURCES}{sources}; form-action 'self'".encode()
 
 
 def _target(scope: Scope) -> bytes:
@@ -86,7 +75,7 @@ async def _http(request: Request, send: Send, channel: Channel, policy: bytes) -
                 await server.send(h11.Data(piece))
         with suppress(OSError):
             await server.send(h11.EndOfMessage())
-        await request.receive()  # Until the browser leaves.
+        await request.receive()  # This returns when the browser leaves.
 
     async def download() -> None:
         nonlocal started

@@ -1,8 +1,5 @@
 """Turns every failure into an RFC 9457 problem document."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -10,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from sandboxd.errors import BY_CODE, DiskFull, Invalid, SandboxdError, out_of_room, to_problem
+from sandboxd.services.inputs import invalid
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 _BY_STATUS = {kind.status: kind for kind in reversed(BY_CODE.values())}
@@ -20,22 +18,6 @@ def respond(error: SandboxdError, status: int | None = None) -> JSONResponse:
     problem["status"] = status or problem["status"]
     headers = _HEADERS.get(problem["status"])
     return JSONResponse(problem, problem["status"], headers, "application/problem+json")
-
-
-def invalid(causes: Sequence[Any]) -> Invalid:
-    """Pydantic's findings as one sentence each."""
-    sentences = []
-    # Of a union's members, those of another type than the input have nothing to say.
-    telling = [c for c in causes if not c["type"].endswith("_type") or len(causes) == 1]
-    for cause in (telling or causes)[:5]:
-        where = ".".join(str(part)[:60] for part in cause["loc"] if "[" not in str(part))
-        message = cause["msg"].removeprefix("Value error, ").removesuffix(".")
-        if cause["type"] == "json_invalid":
-            where, message = "body", f"not JSON ({cause['ctx']['error']} at {cause['loc'][-1]})"
-        elif isinstance(cause.get("input"), bytes):
-            message = "send JSON, with Content-Type: application/json"
-        sentences.append(f"{where}: {message}.".encode(errors="replace").decode())
-    return Invalid(" ".join(sentences))
 
 
 async def _handle(request: Request, error: Exception) -> JSONResponse:

@@ -1,30 +1,27 @@
-"""Long answers, which stop when their client leaves."""
+"""Answers that take long or come in pieces. They stop when their client leaves."""
 
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 
-from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from sandboxd.errors import SandboxdError, to_problem
-
-from .problems import invalid
+from sandboxd.errors import SandboxdError
 
 log = logging.getLogger(__name__)
 
 _PING_SECONDS = 15
-_WATCH_AFTER = 0.05  # Most calls are over by then, and are spared a task.
+_WATCH_AFTER = 0.05
+"""Seconds before a task starts to watch the client. Most calls are over by then."""
 
 
 @asynccontextmanager
 async def while_connected(receive: Receive) -> AsyncIterator[None]:
-    """Cancels the block if the client leaves. The request's body must not be read within it."""
+    """Cancel the block if the client leaves. The request's body must not be read within it."""
     watcher: list[asyncio.Task[None]] = []
 
     async def watch() -> None:
@@ -48,21 +45,11 @@ async def while_connected(receive: Receive) -> AsyncIterator[None]:
             task.cancel()
 
 
-@asynccontextmanager
-async def accepted(socket: WebSocket) -> AsyncIterator[None]:
-    """A failure in the block is the WebSocket's last message."""
-    await socket.accept("bearer" if "bearer" in socket.scope["subprotocols"] else None)
-    with suppress(WebSocketDisconnect):
-        try:
-            yield
-        except (SandboxdError, ValidationError) as error:
-            known = error if isinstance(error, SandboxdError) else invalid(error.errors())
-            await socket.send_json({"type": "error", "problem": to_problem(known)})
-        await socket.close()
-
-
 class Streamed(Response):
-    """A failure before the first piece is an ordinary problem. A later one cuts the body off."""
+    """A streamed answer whose status is sent only when its first piece is ready.
+
+    So a failure before that is an ordinary problem document. A later one cuts the body off.
+    """
 
     def __init__(self, pieces: AsyncGenerator[bytes], media_type: str) -> None:
         self._pieces, self.media_type = pieces, media_type

@@ -9,14 +9,14 @@ from sandboxd.errors import DiskFull, SandboxdError, out_of_room
 from sandboxd.protocol.records import Checkpoint, Saved, State, skipped_notices
 from sandboxd.sandboxes.checkpoints.history import Wanted
 from sandboxd.sandboxes.checkpoints.keeper import Checkpoints
-from sandboxd.sandboxes.lifecycle.manager import Sandboxes
+from sandboxd.sandboxes.lifecycle.directory import Directory
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 
 _WANTED = Wanted("backup", full=True, if_changed=True, automatic=True)
 
 
 async def save_all(
-    sandboxes: Sandboxes, checkpoints: Checkpoints, chosen: list[Sandbox]
+    directory: Directory, checkpoints: Checkpoints, chosen: list[Sandbox]
 ) -> AsyncGenerator[Saved]:
     """Each sandbox and each project in turn. One that fails does not stop the rest."""
     projects: dict[str, Saved] = {}
@@ -25,7 +25,7 @@ async def save_all(
         project, state, last_used_at = sandbox.template.project, sandbox.state, sandbox.last_used_at
         saved = await _attempt(sandbox, False, _save_sandbox(checkpoints, sandbox))
         if project and (project not in projects or projects[project].problem):
-            work = _save_project(checkpoints, sandbox, sandboxes.sharing_project_with(sandbox))
+            work = _save_project(checkpoints, sandbox, directory.sharing_project_with(sandbox))
             projects[project] = await _attempt(sandbox, True, work)
         with suppress(SandboxdError):  # It falls asleep by itself later.
             await _put_back_to_sleep(sandbox, state, last_used_at, not saved.problem)
@@ -49,7 +49,7 @@ async def _attempt(
 async def _save_sandbox(checkpoints: Checkpoints, sandbox: Sandbox) -> tuple[int | None, list[str]]:
     made: Checkpoint | None
     async with checkpoints.lock(sandbox):
-        found = await sandbox.site.runtime.describe(sandbox.id)
+        found = await sandbox.context.runtime.describe(sandbox.id)
         if not found or (found.last_start and found.last_start == sandbox.record.saved_start):
             made = next(reversed(await checkpoints.listed(sandbox)), None)
         else:
@@ -61,7 +61,7 @@ async def _save_project(
     checkpoints: Checkpoints, sandbox: Sandbox, others: list[Sandbox]
 ) -> tuple[None, list[str]]:
     assert sandbox.template.project
-    if not await sandbox.site.runtime.has_files(sandbox.template.project):
+    if not await sandbox.context.runtime.has_files(sandbox.template.project):
         return None, []  # Its saved copy is all that there is.
     return None, skipped_notices(await checkpoints.projects.save(sandbox, others))
 
@@ -73,7 +73,7 @@ async def _put_back_to_sleep(
     was_woken = state is not State.AWAKE and sandbox.state is State.AWAKE
     if was_woken and sandbox.last_used_at == last_used_at:
         await sandbox.sleep_if_unused_for(0, deep=state is State.DEEP_ASLEEP)
-        found = await sandbox.site.runtime.describe(sandbox.id)
+        found = await sandbox.context.runtime.describe(sandbox.id)
         is_untouched = sandbox.last_used_at == last_used_at and not sandbox.busy
         if found and is_saved and is_untouched and state is sandbox.state is State.DEEP_ASLEEP:
             await sandbox.update(saved_start=found.last_start)  # The next backup need not wake it.

@@ -4,11 +4,11 @@ import shutil
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from sandboxd.access.tokens import Tokens
-from sandboxd.api.services import Services
 from sandboxd.backup.sending import BackupSender
 from sandboxd.config import shipped
 from sandboxd.config.settings import DaemonSettings
@@ -18,27 +18,42 @@ from sandboxd.egress.approvals.permissions import Permissions
 from sandboxd.egress.approvals.policies import DEFAULT, Policies
 from sandboxd.egress.approvals.questions import Questions
 from sandboxd.egress.audit import Audit
-from sandboxd.egress.proxy import server as proxy
 from sandboxd.egress.proxy.dialler import Dialler
 from sandboxd.egress.proxy.gate import Gate
+from sandboxd.egress.proxy.server import serve_connection
 from sandboxd.egress.proxy.upstream import Upstream
 from sandboxd.errors import SetupError
-from sandboxd.runtime.docker.containers import Engine
+from sandboxd.runtime.docker.engine import Engine
 from sandboxd.runtime.docker.mounts import Mounts
+from sandboxd.runtime.docker.runtime import DockerRuntime
 from sandboxd.sandboxes.calls.ports import PreviewLinks
 from sandboxd.sandboxes.checkpoints.history import HOLDER
 from sandboxd.sandboxes.checkpoints.keeper import Checkpoints
+from sandboxd.sandboxes.lifecycle.directory import Directory
 from sandboxd.sandboxes.lifecycle.manager import Sandboxes
+from sandboxd.sandboxes.lifecycle.remaking import Remaking
 from sandboxd.sandboxes.lifecycle.residency import Residency
-from sandboxd.sandboxes.lifecycle.sandbox import Sandbox, Site
+from sandboxd.sandboxes.lifecycle.sandbox import Sandbox, SandboxContext
+from sandboxd.services import Services
 from sandboxd.storage import tables
 from sandboxd.storage.content import format_1
 from sandboxd.storage.content.collector import ContentHolder
 from sandboxd.storage.content.store import DIRECTORY, ContentStore
 from sandboxd.storage.database import DATABASE, Database
-from sandboxd.tasks import Tasks
+from sandboxd.tasks import Tasks, repeat
 
 from . import identity, state
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """The parts of a running daemon that its web server and `sandboxd doctor` need."""
+
+    id: str
+    services: Services
+    tokens: Tokens
+    sandboxes: Sandboxes
+    content: ContentStore
 
 
 def _policies(settings: DaemonSettings) -> Policies:
@@ -50,7 +65,7 @@ def _policies(settings: DaemonSettings) -> Policies:
 
 
 def _ca_bundle(settings: DaemonSettings) -> bytes:
-    """The certificates alone: a private key beside them must not reach a sandbox."""
+    """Return only the bundle's certificates: a private key in it must not reach a sandbox."""
     if not settings.ca_bundle:
         return b""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -68,7 +83,11 @@ async def running(
     templates: dict[str, Template],
     port: int,
     volume_root: Path | None = None,
-) -> AsyncIterator[Services]:
+) -> AsyncIterator[Daemon]:
+    """Run all of the daemon but its web server, within the block.
+
+    `volume_root` is where the state's volume is mounted, if the state lies deeper inside it.
+    """
     async with AsyncExitStack() as stack:
         database = Database(settings.state / DATABASE, takes_urgent=True)
         stack.callback(database.close)
@@ -81,20 +100,15 @@ async def running(
         audit = Audit(database, settings.audit_days, settings.audit_entries)
         for template in templates.values():
             policies.get(template.policy)
-        previews = PreviewLinks(database)
+        previews = PreviewLinks(database, settings.preview_url or f"http://*.localhost:{port}/")
         for part in (tokens, grants, questions, audit, previews):
             await part.load()
         stack.push_async_callback(audit.flush)
 
         upstream = Upstream.parse(str(settings.upstream_proxy)) if settings.upstream_proxy else None
-        gate = Gate(
-            Permissions(policies, grants, audit),
-            questions,
-            audit,
-            Dialler(port, upstream),
-            settings.hold_seconds,
-            lambda id: sandboxes.by_id(id),
-        )
+        permissions, directory = Permissions(policies, grants, audit), Directory()
+        dialler, hold_seconds = Dialler(port, upstream), settings.hold_seconds
+        gate = Gate(permissions, questions, audit, dialler, hold_seconds, directory.by_id.get)
         checkpoints = Checkpoints(database, content)
         columns = [tables.entries.c.digest, tables.project_entries.c.digest]
         holder = ContentHolder(HOLDER, database, columns, tables.content_epochs)
@@ -104,29 +118,32 @@ async def running(
             gate.forget(sandbox)
             checkpoints.forget(sandbox)
 
-        engines_path = identity.place_of(settings, engine, volume_root)
-        who = await identity.establish(database, engine, engines_path)
-        site = Site(
-            who.runtime(engine),
-            Mounts(settings.state, _ca_bundle(settings), engines_path),
+        state_for_engine = identity.place_of(settings, engine, volume_root)
+        who = await identity.establish(database, engine, state_for_engine)
+        mounts = Mounts(settings.state, _ca_bundle(settings), state_for_engine)
+        residency = Residency(directory, settings.max_resident, settings.memory_budget)
+        context = SandboxContext(
+            DockerRuntime(engine, who.id, who.first_id, mounts),
             database,
-            Residency(settings.max_resident, settings.memory_budget),
-            serve_tunnel=partial(proxy.serve, gate),
-            restore=checkpoints.fill,
-            load_grants=grants.load,
-            on_deleted=forget,
+            make_room=residency.make_room,
+            serve_tunnel=partial(serve_connection, gate),
+            restore_files=checkpoints.fill,
         )
-        sandboxes: Sandboxes = Sandboxes(site, templates, who.origin, gate.permissions.how_looser)
-        await sandboxes.start(settings.reconcile_seconds)
+        remaking = Remaking(templates, permissions.how_looser, grants.load)
+        sandboxes = Sandboxes(context, directory, remaking, who.first_id, on_deleted=forget)
+        await sandboxes.load()
         stack.push_async_callback(sandboxes.close)
-        gate.permissions.changed()  # The files may have changed since the last daemon.
+        stack.push_async_callback(residency.close)
+        permissions.changed()  # The policy files may have changed since the last daemon.
 
         chores = Tasks()
         stack.push_async_callback(chores.cancel)
+        for name, work in (("reconcile", sandboxes.reconcile), ("evict", residency.tend)):
+            chores.start(name, repeat(name, work, settings.reconcile_seconds))
         chores.start("watch the policies", policies.watch())
         chores.start("write the audit log", audit.keep_written())
         chores.start("prune the audit log", audit.keep_pruned())
         chores.start("collect unused content", content.collector.keep_running())
-        preview_url = settings.preview_url or f"http://*.localhost:{port}/"
         backup = BackupSender(settings, database, content, who.id)
-        yield Services(sandboxes, gate, tokens, checkpoints, backup, previews, preview_url)
+        services = Services(sandboxes, checkpoints, gate, previews, tokens, backup)
+        yield Daemon(who.id, services, tokens, sandboxes, content)

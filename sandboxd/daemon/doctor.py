@@ -10,14 +10,13 @@ from typing import Any, Literal
 
 import uvloop
 
-from sandboxd.access import tokens as access
 from sandboxd.config.settings import DaemonSettings
 from sandboxd.config.templates import DEFAULT, Template
 from sandboxd.egress.approvals.policies import Reading
 from sandboxd.errors import SandboxdError
 from sandboxd.host import engine, image
 from sandboxd.protocol import discovery
-from sandboxd.runtime.docker.containers import Engine
+from sandboxd.runtime.docker.engine import Engine
 from sandboxd.sandboxes.calls import commands
 
 from . import assembly
@@ -107,19 +106,19 @@ def _engine(info: dict[str, Any]) -> Iterator[Finding]:
 async def _try_sandbox(
     settings: DaemonSettings, docker: Engine, template: Template
 ) -> list[Finding]:
-    """With a state of its own, so that a running daemon is left alone."""
+    """Run a command in a sandbox, with a temporary state so a running daemon is left alone."""
     inside = settings.state if settings.state_volume else None  # The engine must see it too.
     with tempfile.TemporaryDirectory(prefix="sandboxd-doctor-", dir=inside) as scratch:
         trial = settings.model_copy(update={"state": Path(scratch), "policies": None})
         async with assembly.running(
             trial, docker, {DEFAULT: template}, port=0, volume_root=settings.state
-        ) as services:
-            access.caller.set(services.tokens.first)
-            sandbox = await services.sandboxes.open("doctor")
+        ) as daemon:
+            caller = daemon.tokens.first
+            sandbox = await daemon.sandboxes.open(caller, "doctor")
             try:
-                result = await commands.run(sandbox, commands.Exec(command="true", timeout=30))
+                result = await commands.run(sandbox, "", commands.Exec(command="true", timeout=30))
             finally:
-                await services.sandboxes.delete("doctor")
+                await daemon.sandboxes.delete(caller, "doctor")
     if result.exit_code:
         return [Finding("problem", "sandbox", f"A command failed: {result.stderr.strip()}")]
     works = Finding("ok", "sandbox", "one was started, ran a command and was removed")

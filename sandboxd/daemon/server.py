@@ -22,7 +22,7 @@ from sandboxd.config.settings import DaemonSettings
 from sandboxd.config.templates import Template
 from sandboxd.errors import SetupError
 from sandboxd.host import engine, image
-from sandboxd.runtime.docker.containers import Engine
+from sandboxd.runtime.docker.engine import Engine
 from sandboxd.storage.content.store import ContentStore
 from sandboxd.tasks import Tasks
 
@@ -94,16 +94,16 @@ async def _serve(
 ) -> None:
     port = listener.getsockname()[1]
     async with (
-        assembly.running(settings, docker, templates, port) as services,
+        assembly.running(settings, docker, templates, port) as daemon,
         AsyncExitStack() as stack,
     ):
-        app, url = create_app(services, settings.public_url), f"http://127.0.0.1:{port}"
+        app = create_app(daemon.services, daemon.tokens, settings.public_url)
+        url = f"http://127.0.0.1:{port}"
         stack.push_async_callback((chores := Tasks()).cancel)
         app.add_route("/mcp", Mcp(url, chores))  # type: ignore[arg-type]
         if extension:
             token = state.admin_token(settings.state)
-            content, id = services.checkpoints.content, services.backup.daemon_id
-            host = Host(app, url, token, settings.state, content, id)
+            host = Host(app, url, token, settings.state, daemon.content, daemon.id)
             await stack.enter_async_context(extension(host))
         server = _Server(
             uvicorn.Config(
@@ -131,6 +131,6 @@ async def _serve(
         print(f"sandboxd is serving {url} (token and state in {settings.state})", flush=True)
         if extension:
             # With JSON logs, a collector reads this, and a ticket is a secret.
-            ticket = "" if settings.log_format == "json" else f"#ticket={services.tokens.ticket()}"
+            ticket = "" if settings.log_format == "json" else f"#ticket={daemon.tokens.ticket()}"
             print(f"The console: {settings.public_url or url}/{ticket}", flush=True)
         await server.serve([listener])

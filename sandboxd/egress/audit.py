@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client import Counter
 from sqlalchemy import Connection, bindparam, func, select
 
-from sandboxd.access import tokens as access
 from sandboxd.protocol.records import LogEntry
 from sandboxd.storage.database import Database
 from sandboxd.storage.tables import audit as table
@@ -140,22 +139,22 @@ class Audit:
             self._windows = {name: w for name, w in self._windows.items() if w.began > recent}
             await asyncio.sleep(_PRUNE_SECONDS)
 
-    async def read(self, thread: str | None, after: int | None, limit: int) -> list[LogEntry]:
+    async def read(
+        self, workspace: str, thread: str | None, after: int | None, limit: int
+    ) -> list[LogEntry]:
         """Oldest first: those after an id, or else the latest."""
         query = select(*(column for column in table.c if column.name != "workspace"))
-        query = (
-            query.filter_by(workspace=access.workspace())
-            .where(table.c.id > (after or 0))
-            .limit(limit)
-        )
+        query = query.filter_by(workspace=workspace).where(table.c.id > (after or 0)).limit(limit)
         query = query.where(table.c.thread == thread) if thread else query
         order = table.c.id.desc() if after is None else table.c.id.asc()
         rows = await self._database.read(query.order_by(order))
         return sorted((LogEntry(**row._mapping) for row in rows), key=lambda entry: entry.id)
 
-    async def follow(self, thread: str | None, after: int) -> AsyncGenerator[LogEntry]:
+    async def follow(
+        self, workspace: str, thread: str | None, after: int
+    ) -> AsyncGenerator[LogEntry]:
         async for _ in self._written:
-            while entries := await self.read(thread, after, 1000):
+            while entries := await self.read(workspace, thread, after, 1000):
                 after = entries[-1].id
                 for entry in entries:
                     yield entry

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandboxd.errors import EngineError, SetupError, suggestion
-from sandboxd.runtime.docker.containers import Engine
+from sandboxd.runtime.docker.engine import Engine
 
 from .packages import can_install, install
 from .progress import last_lines, say

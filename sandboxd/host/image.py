@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sandboxd.config import shipped
 from sandboxd.errors import EngineError, SetupError
-from sandboxd.runtime.docker.containers import Engine
+from sandboxd.runtime.docker.engine import Engine
 
 from .packages import can_install, install
 from .progress import say, step

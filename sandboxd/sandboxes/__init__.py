@@ -1,1 +1,1 @@
-"""A sandbox's life, and the calls that the daemon makes to its guest."""
+"""Sandboxes as the daemon sees them: their life, the link to their guest, and checkpoints."""

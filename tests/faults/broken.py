@@ -8,8 +8,9 @@ from dataclasses import replace
 from sandboxd.egress.approvals import permissions
 from sandboxd.egress.approvals.grants import Grants
 from sandboxd.egress.rules.policy import Decision
-from sandboxd.runtime.docker.containers import DockerRuntime
-from sandboxd.sandboxes.calls import commands, files
+from sandboxd.runtime.docker.runtime import DockerRuntime
+from sandboxd.sandboxes.calls import commands
+from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 from sandboxd_agent import cli
 from sandboxd_agent.loop import inbox
 from sandboxd_agent.loop.registry import Threads
@@ -31,18 +32,20 @@ def ignores_grants():
 
 def ignores_ids():
     real = commands.run
-    commands.run = lambda box, given: real(
-        box, given.model_copy(update={"id": secrets.token_hex()})
+    commands.run = lambda box, token, given: real(
+        box, token, given.model_copy(update={"id": secrets.token_hex()})
     )
 
 
 def writes_files_to_memory():
-    real = files.write
+    real = Sandbox.ask
 
-    def write(sandbox, path, *rest):
-        return real(sandbox, path.replace("files/", "/dev/shm/"), *rest)
+    def ask(sandbox, kind, call, *body, **arguments):
+        if call == "write":
+            arguments["path"] = arguments["path"].replace("files/", "/dev/shm/")
+        return real(sandbox, kind, call, *body, **arguments)
 
-    files.write = write
+    Sandbox.ask = ask
 
 
 def loses_messages():

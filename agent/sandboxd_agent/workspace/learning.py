@@ -5,8 +5,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
-from sandboxd.api.problems import invalid
 from sandboxd.errors import Conflict, NotFound, SandboxdError
+from sandboxd.services.inputs import invalid
 from sandboxd_agent.records import Suggestion
 from sandboxd_agent.storage.tables import suggestions as table
 from sandboxd_agent.threads.thread import record_of

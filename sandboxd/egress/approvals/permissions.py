@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
 
-from sandboxd.access import tokens as access
+from sandboxd.access.caller import Caller
 from sandboxd.addresses import own_addresses
 from sandboxd.egress.audit import Audit, Row
 from sandboxd.egress.rules.names import Pattern, Target, hosts_covering
@@ -20,8 +20,8 @@ from .grants import Grants, Holder
 from .policies import Policies
 
 
-def holder_of(sandbox: Sandbox | None) -> Holder:
-    return Holder(sandbox.workspace, sandbox.id) if sandbox else Holder(access.workspace())
+def holder_of(sandbox: Sandbox) -> Holder:
+    return Holder(sandbox.workspace, sandbox.id)
 
 
 class Permissions:
@@ -30,17 +30,17 @@ class Permissions:
     def __init__(self, policies: Policies, grants: Grants, audit: Audit) -> None:
         self.policies, self.grants, self._audit = policies, grants, audit
         self.on_change: Callable[[Sandbox | None], None] = lambda _: None
-        self.learning: set[str] = set()
+        self._learning: set[str] = set()
         self._expiry: asyncio.TimerHandle | None = None
         policies.on_change = self.changed
 
     def policy(self, sandbox: Sandbox) -> Policy:
         policy = self.policies.in_force(sandbox.policy)
-        return replace(policy, unknown="ask", allow=()) if sandbox.id in self.learning else policy
+        return replace(policy, unknown="ask", allow=()) if sandbox.id in self._learning else policy
 
     def decide(self, sandbox: Sandbox, target: Target) -> Decision:
         grants = self.grants.rules(holder_of(sandbox), target.host)
-        if sandbox.id not in self.learning:
+        if sandbox.id not in self._learning:
             grants = chain(grants, self.grants.rules(Holder(sandbox.workspace), target.host))
         return decide(self.policy(sandbox), grants, target, own_addresses())
 
@@ -60,8 +60,8 @@ class Permissions:
             and denied.isdisjoint(hosts_covering(pattern.host))
         ]
 
-    def decide_for_new_thread(self, policy: str, target: Target) -> Decision:
-        grants = self.grants.rules(holder_of(None), target.host)
+    def decide_for_new_thread(self, workspace: str, policy: str, target: Target) -> Decision:
+        grants = self.grants.rules(Holder(workspace), target.host)
         return decide(self.policies.get(policy), grants, target, own_addresses())
 
     def how_looser(self, name: str, than: str) -> str | None:
@@ -77,49 +77,63 @@ class Permissions:
 
     async def grant(
         self,
+        caller: Caller,
         sandbox: Sandbox | None,
         host: str,
-        by: str,
         seconds: float | None = None,
         allowed: bool = True,
     ) -> Grant:
         pattern = allowed_pattern(host)
         if sandbox and allowed and (rule := self.policy(sandbox).denial(pattern.host)):
             raise Forbidden(f"The policy forbids {pattern.host}: {rule}.")
-        grant = await self.grants.add(holder_of(sandbox), pattern, allowed, by, seconds)
+        holder = holder_of(sandbox) if sandbox else Holder(caller.workspace)
+        grant = await self.grants.add(holder, pattern, allowed, caller.member, seconds)
         lasting = f" for {seconds:g} s" if seconds else ""
-        self._record(sandbox, pattern, "granted" if allowed else "denied", by, lasting)
+        self._record(caller, sandbox, pattern, "granted" if allowed else "denied", lasting)
         self.changed(sandbox)
         return grant
 
-    async def revoke(self, sandbox: Sandbox | None, host: str, by: str) -> None:
-        gone = self.grants.withdraw(holder_of(sandbox), Pattern.parse(host))
+    async def revoke(self, caller: Caller, sandbox: Sandbox | None, host: str) -> None:
+        holder = holder_of(sandbox) if sandbox else Holder(caller.workspace)
+        gone = self.grants.withdraw(holder, Pattern.parse(host))
         if not gone:
             whose = f"Thread {sandbox.thread!r} holds" if sandbox else "Everyone holds"
             name = Pattern.parse(host).host
-            holders = dict.fromkeys([holder_of(sandbox), holder_of(None)])
+            holders = dict.fromkeys([holder, Holder(caller.workspace)])
             wider = [str(rule) for holder in holders for rule in self.grants.rules(holder, name)]
             hint = f" These remain: {', '.join(wider)}." * bool(wider)
             raise NotFound(f"{whose} no grant for exactly {host!r}.{hint}")
         for pattern in gone:
-            self._record(sandbox, pattern, "revoked", by)
+            self._record(caller, sandbox, pattern, "revoked")
         self.changed(sandbox)
-        await self.grants.erase(holder_of(sandbox), gone)
+        await self.grants.erase(holder, gone)
 
     def _record(
-        self, sandbox: Sandbox | None, pattern: Pattern, verdict: str, by: str, lasting: str = ""
+        self,
+        caller: Caller,
+        sandbox: Sandbox | None,
+        pattern: Pattern,
+        verdict: str,
+        lasting: str = "",
     ) -> None:
         rule = ("for this thread" if sandbox else "for everyone") + lasting
         row = Row(
-            access.workspace(),
+            caller.workspace,
             sandbox.thread if sandbox else None,
             pattern.host,
             pattern.port,
             verdict,
             rule,
-            by,
+            caller.member,
         )
         self._audit.record(row, by_sandbox=False)
+
+    def set_learning(self, sandbox: Sandbox, is_learning: bool) -> None:
+        """Say whether to ask even about allowed hosts, and put the sandbox's policy into force."""
+        self._learning.discard(sandbox.id)
+        if is_learning:
+            self._learning.add(sandbox.id)
+        self.changed(sandbox)
 
     def changed(self, sandbox: Sandbox | None = None) -> None:
         expiry = self.grants.next_expiry()  # First, so that none slips by during the review.
@@ -138,4 +152,4 @@ class Permissions:
 
     def forget(self, sandbox: Sandbox) -> None:
         self.grants.forget(holder_of(sandbox))
-        self.learning.discard(sandbox.id)
+        self._learning.discard(sandbox.id)

@@ -10,11 +10,10 @@ from datetime import UTC, datetime
 
 from sqlalchemy.exc import IntegrityError
 
-from sandboxd.access import tokens as access
 from sandboxd.egress.rules.names import Target
 from sandboxd.errors import DiskFull, NotFound
 from sandboxd.protocol.records import Question, QuestionEvent
-from sandboxd.sandboxes.lifecycle.sandbox import Key
+from sandboxd.sandboxes.lifecycle.record import Key
 from sandboxd.storage.database import Database
 from sandboxd.storage.tables import questions as table
 from sandboxd.storage.tables import sandboxes
@@ -85,8 +84,8 @@ class Questions:
     def of(self, sandbox: str) -> list[Pending]:
         return list(self._by_sandbox.get(sandbox, {}).values())
 
-    def get(self, id: str) -> Pending:
-        if id not in self._by_id or self._by_id[id].workspace != access.workspace():
+    def get(self, workspace: str, id: str) -> Pending:
+        if id not in self._by_id or self._by_id[id].workspace != workspace:
             raise NotFound(f"There is no question {id!r}. Someone may have answered it.")
         return self._by_id[id]
 

@@ -25,7 +25,7 @@ _FIRST_WORD_SECONDS = 0.3
 _LINGER_SECONDS = 2
 
 
-async def serve(gate: Gate, sandbox: Sandbox, channel: Channel) -> None:
+async def serve_connection(gate: Gate, sandbox: Sandbox, channel: Channel) -> None:
     client_port, port, length = ROUTE.unpack(await channel.read(ROUTE.size))
     name = (await channel.read(length)).decode(errors="replace")
     await _Connection(gate, Origin(sandbox, channel, client_port)).serve(name, port)

@@ -23,16 +23,19 @@ def _guest_files() -> dict[str, bytes]:
 
 
 class Mounts:
-    def __init__(self, state: Path, ca_bundle: bytes, engines_path: Path) -> None:
-        """`engines_path` is where the engine finds `state`, which differs in a container."""
-        self._state, self._engines_path = state, engines_path
+    def __init__(self, state: Path, ca_bundle: bytes, state_for_engine: Path) -> None:
+        """`state_for_engine` differs from `state` if the daemon itself runs in a container."""
+        self._state, self._state_for_engine = state, state_for_engine
         self.guest = state / "guest"
         self._links = state / "links"
         self._links.mkdir(exist_ok=True)
         self.guest_version = self._install_guest(ca_bundle)
 
     def _install_guest(self, ca_bundle: bytes) -> str:
-        """A copy, because the package's own directory may move or be unreadable to the user."""
+        """Copy the guest's code and the CA bundle into the state, and return their version.
+
+        Containers cannot mount the package itself: it may move, or be closed to their user.
+        """
         files = _guest_files()
         version = hashlib.sha256(b"".join([ca_bundle, *files.values()])).hexdigest()[:16]
         stamp = self.guest / "VERSION"
@@ -43,7 +46,7 @@ class Mounts:
             (self.guest / CA_BUNDLE_NAME).unlink(missing_ok=True)
             if ca_bundle:
                 (self.guest / CA_BUNDLE_NAME).write_bytes(ca_bundle)
-            # A sandbox with our version of Python then starts without compiling.
+            # A sandbox with the daemon's version of Python then starts without compiling.
             mode = PycInvalidationMode.CHECKED_HASH
             compileall.compile_dir(self.guest, quiet=1, force=True, invalidation_mode=mode)
             for path in [self.guest, *self.guest.rglob("*")]:
@@ -53,21 +56,23 @@ class Mounts:
         return version
 
     def link(self, id: str) -> Path:
+        """Return the directory that holds a sandbox's socket."""
         return self._links / id
 
-    def for_engine(self, id: str) -> list[Path]:
-        """The guest's code, and the directory of this sandbox's socket."""
-        return [
-            self._engines_path / p.relative_to(self._state) for p in (self.guest, self.link(id))
-        ]
+    def for_engine(self, path: Path) -> str:
+        """Return a path in the state directory as the engine sees it."""
+        return str(self._state_for_engine / path.relative_to(self._state))
 
     def note_start(self, id: str) -> None:
         """Remember which directory a container is about to mount as that of its socket."""
         with suppress(OSError):
             (self.link(id) / _MOUNTED).write_text(str(self.link(id).stat().st_ino))
 
-    def was_replaced(self, id: str) -> bool:
-        """Whether a running container has another directory, as after a copy was put back."""
+    def link_was_replaced(self, id: str) -> bool:
+        """Whether the socket's directory is another one than the container mounted at its start.
+
+        That happens when the state directory is replaced by a copy while containers run.
+        """
         try:
             mounted = (self.link(id) / _MOUNTED).read_text()
         except FileNotFoundError:

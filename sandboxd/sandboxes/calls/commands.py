@@ -1,4 +1,8 @@
-"""Commands in a sandbox: what a caller may ask for, and what comes back."""
+"""Commands in a sandbox: what a caller may ask for, and what comes back.
+
+Where a function takes a `token`, that is the id of the caller's token. By it the guest tells the
+one who started a command, whose reading may hold the command up, from those who only watch.
+"""
 
 import base64
 import secrets
@@ -8,13 +12,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from sandboxd.access import tokens as access
 from sandboxd.errors import Forbidden, Invalid, SandboxFailed
 from sandboxd.protocol.frames import DISPLAY, EVENT, STDERR, STDOUT
 from sandboxd.protocol.layout import STDIN_PREFIX
 from sandboxd.protocol.records import CommandInfo, Result, Skip, Stream, check_id, unfinished
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
-from sandboxd.sandboxes.link.call import Body, GuestCall, parse
+from sandboxd.sandboxes.link.call import GuestCall, parse
 
 MAX_OUTPUT = 64 << 20
 _LOSSLESS_BUFFER = 32 << 20  # Room for what may be in flight when a connection breaks.
@@ -22,25 +25,23 @@ _MAX_LISTED = 2000
 STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
 
 
-def _passable(text: str) -> str:
+def _without_nul(text: str) -> str:
     if b"\0" in text.encode():
         raise ValueError("must not contain a NUL character")
     return text
 
 
-Text = Annotated[str, AfterValidator(_passable)]
+Text = Annotated[str, AfterValidator(_without_nul)]
+"""A string that can be passed to a process or used as a path."""
 CommandId = Annotated[str, AfterValidator(lambda id: check_id(id, "command id"))]
 Variable = Annotated[Text, Field(pattern=r"^[^=]+$")]
 Base64 = Annotated[bytes, AfterValidator(lambda text: base64.b64decode(text, validate=True))]
 User = Literal["user", "root"]
+OutputEvent = tuple[int, bytes] | Skip | CommandInfo
+"""A frame of output with its stream, a jump past output that is gone, or how the command ended."""
 
 
-def caller() -> str:
-    """By which the guest tells the one who started a command from those who only watch it."""
-    return access.caller.get().id
-
-
-class Request(BaseModel):
+class RunOptions(BaseModel):
     """What commands and Python cells have in common."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -54,11 +55,11 @@ class Request(BaseModel):
         default=10 << 20, ge=1024, le=MAX_OUTPUT, description="Bytes kept of each stream."
     )
 
-    def arguments(self) -> dict[str, object]:
-        """For the guest."""
+    def arguments(self, token: str) -> dict[str, object]:
+        """Return the arguments of the call to the guest."""
         arguments = {**vars(self), "reader": None}
         if arguments.pop("lossless", False):
-            arguments["reader"] = caller()
+            arguments["reader"] = token
             arguments["max_output"] = max(self.max_output, _LOSSLESS_BUFFER)
         return arguments
 
@@ -68,7 +69,9 @@ Lossless = Annotated[
 ]
 
 
-class Exec(Request):
+class Exec(RunOptions):
+    """A command to run to its end."""
+
     command: Text | Annotated[list[Text], Field(min_length=1, fail_fast=True)] = Field(
         description="A string goes to bash. A list is the program and its arguments.",
         examples=["python analyse.py"],
@@ -94,13 +97,15 @@ class Exec(Request):
     def input(self) -> bytes:
         return self.stdin or self.stdin_base64 or b""
 
-    def arguments(self) -> dict[str, object]:
-        arguments = {"stdin_open": False, **super().arguments()}
+    def arguments(self, token: str) -> dict[str, object]:
+        arguments = {"stdin_open": False, **super().arguments(token)}
         del arguments["stdin"], arguments["stdin_base64"], arguments["stdin_sent"]
         return arguments | {"stdin_path": input_path(self.id) if self.stdin_sent else None}
 
 
 class Start(Exec):
+    """A command to start in the background."""
+
     stdin_open: bool = Field(default=False, description="Leave stdin open for input sent later.")
     lossless: Lossless = False
 
@@ -120,45 +125,36 @@ def input_path(id: str) -> str:
     return STDIN_PREFIX + id
 
 
-async def put_input(sandbox: Sandbox, id: str, data: Body) -> None:
-    """It waits in a file, so that sending it never waits on the command."""
-    await sandbox.ask(dict, "write", data, path=input_path(id), mode=0o600)
-
-
-async def run(sandbox: Sandbox, request: Exec) -> Result:
+async def run(sandbox: Sandbox, token: str, request: Exec) -> Result:
     check_user(sandbox, request.user)
     async with (
         sandbox.use() as link,
-        link.call("run", request.input(), caller=caller(), **request.arguments()) as call,
+        link.call("run", request.input(), caller=token, **request.arguments(token)) as call,
     ):
         return (await collect(call))[0]
 
 
-async def start(sandbox: Sandbox, request: Start) -> CommandInfo:
+async def start(sandbox: Sandbox, token: str, request: Start) -> CommandInfo:
     check_user(sandbox, request.user)
-    return await sandbox.ask(CommandInfo, "start", request.input(), **request.arguments())
+    return await sandbox.ask(CommandInfo, "start", request.input(), **request.arguments(token))
 
 
-async def result(sandbox: Sandbox, id: str) -> Result:
-    async with sandbox.use() as link, link.call("result", id=id, caller=caller()) as call:
+async def result(sandbox: Sandbox, token: str, id: str) -> Result:
+    async with sandbox.use() as link, link.call("result", id=id, caller=token) as call:
         return (await collect(call))[0]
 
 
 async def output(
-    sandbox: Sandbox, id: str, offsets: list[int]
-) -> AsyncGenerator[tuple[int, bytes] | Skip | CommandInfo]:
-    """A `Skip` at once, then frames of output, and last how the command ended."""
+    sandbox: Sandbox, token: str, id: str, offsets: list[int]
+) -> AsyncGenerator[OutputEvent]:
+    """Yield a `Skip` at once, then the output from these offsets on, and last the ending."""
     async with (
         sandbox.use() as link,
-        link.call("output", id=id, offsets=offsets, caller=caller()) as call,
+        link.call("output", id=id, offsets=offsets, caller=token) as call,
     ):
         async for kind, payload in call.frames():
             yield (kind, payload) if kind in STREAMS else parse(Skip, payload)
         yield await call.value(CommandInfo)
-
-
-async def status(sandbox: Sandbox, id: str) -> CommandInfo:
-    return await sandbox.ask(CommandInfo, "status", id=id)
 
 
 async def statuses(sandbox: Sandbox, terminals: bool = False) -> list[CommandInfo]:
@@ -171,12 +167,6 @@ async def statuses(sandbox: Sandbox, terminals: bool = False) -> list[CommandInf
                 raise SandboxFailed("The sandbox listed more commands than it can have.")
             found.append(parse(CommandInfo, payload))
     return found
-
-
-async def feed(
-    sandbox: Sandbox, id: str, data: Body, offset: int | None, close: bool
-) -> CommandInfo:
-    return await sandbox.ask(CommandInfo, "feed", data, id=id, offset=offset, close=close)
 
 
 async def send_signal(sandbox: Sandbox, id: str, name: str) -> CommandInfo:
@@ -193,6 +183,7 @@ class _Collected:
         self.parts = [bytearray()]
 
     def finish(self, size: int) -> tuple[str, str | None]:
+        """Return the text and, if it is not UTF-8, its base64. `size` is that before any cut."""
         data = self.parts[0]
         if len(self.parts) > 1:
             head, tail = _whole_characters(data, self.parts[-1])
@@ -204,17 +195,18 @@ class _Collected:
 
 
 def _whole_characters(head: bytearray, tail: bytearray) -> tuple[bytearray, bytearray]:
+    """Drop the parts of characters that the cut between `head` and `tail` went through."""
     orphans = len(tail[:3]) - len(tail[:3].lstrip(bytes(range(0x80, 0xC0))))
     return head[: len(head) - len(unfinished(head))], tail[orphans:]
 
 
 async def collect(call: GuestCall) -> tuple[Result, bytes]:
-    """And what a Python cell displayed."""
+    """Wait for a command's end. Returns its result and, for a Python cell, what it displayed."""
     display = bytearray()
     streams = {name: _Collected() for name in STREAMS.values()}
     received = 0
     async for kind, payload in call.frames():
-        received += len(payload) + 1024  # A floor, so that endless empty frames end too.
+        received += len(payload) + 1024  # Each frame counts, so endless empty ones end too.
         if received > 3 * MAX_OUTPUT or kind not in (EVENT, DISPLAY, *STREAMS):
             raise SandboxFailed("The sandbox sent more output than it can have kept.")
         if kind == EVENT:

@@ -1,5 +1,6 @@
 """Connections to servers inside a sandbox, and the expiring links that lead to them."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sandboxd.errors import NotFound, TooMany
+from sandboxd.protocol.records import Preview
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 from sandboxd.sandboxes.link.channel import Channel
 from sandboxd.storage.database import Database
@@ -17,6 +19,7 @@ MAX_LINKS = 100
 
 @asynccontextmanager
 async def connect(sandbox: Sandbox, port: int) -> AsyncIterator[Channel]:
+    """Connect to a server in the sandbox, which stays awake within the block."""
     async with sandbox.use() as link, link.call("connect", port=port) as call:
         await anext(call.frames(), None)
         yield call.channel
@@ -35,8 +38,11 @@ class PreviewLink:
 
 
 class PreviewLinks:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    """The preview links of all sandboxes. They are kept in memory and in the database."""
+
+    def __init__(self, database: Database, url: str) -> None:
+        """`url` is that of every link, with `*` where the link's secret goes."""
+        self._database, self.url = database, url
         self._links: dict[str, PreviewLink] = {}
 
     async def load(self) -> None:
@@ -47,13 +53,21 @@ class PreviewLinks:
         link = self._links.get(secret)
         return link if link and link.seconds_left > 0 else None
 
+    def describe(self, link: PreviewLink) -> Preview:
+        return Preview(self.url.replace("*", link.secret), link.port, link.expires_at)
+
+    async def wait_for_end(self, secret: str) -> None:
+        """Return once a link has expired, or within a second of its being revoked."""
+        while link := self.find(secret):  # noqa: ASYNC110
+            await asyncio.sleep(min(1, link.seconds_left))
+
     def of(self, sandbox: Sandbox) -> list[PreviewLink]:
         links = self._links.values()
         return [link for link in links if link.sandbox == sandbox.id and link.seconds_left > 0]
 
     async def make(self, sandbox: Sandbox, port: int, seconds: float) -> PreviewLink:
         if len(self.of(sandbox)) >= MAX_LINKS:
-            raise TooMany(f"This thread has {MAX_LINKS} preview links. Revoke some.")
+            raise TooMany(f"This sandbox has {MAX_LINKS} preview links. Revoke some.")
         now = datetime.now(UTC)
         link = PreviewLink(
             secrets.token_hex(16), sandbox.id, port, now + timedelta(seconds=seconds)
@@ -67,7 +81,7 @@ class PreviewLinks:
 
     async def revoke(self, sandbox: Sandbox, port: int) -> None:
         if not (gone := [link.secret for link in self.of(sandbox) if link.port == port]):
-            raise NotFound(f"Thread {sandbox.thread!r} has no preview link for port {port}.")
+            raise NotFound(f"The sandbox {sandbox.thread!r} has no preview link for port {port}.")
         for secret in gone:
             self._links.pop(secret, None)
         await self._database.write_urgently(table.delete().where(table.c.secret.in_(gone)))

@@ -6,10 +6,10 @@ from sandboxd.protocol.records import CommandInfo, Output, PythonError, PythonRe
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 from sandboxd.sandboxes.link.call import GuestCall, parse
 
-from .commands import Lossless, Request, Text, caller, collect
+from .commands import Lossless, RunOptions, Text, collect
 
 
-class Cell(Request):
+class Cell(RunOptions):
     code: Text = Field(examples=["x = 6 * 7; x"])
 
 
@@ -23,20 +23,20 @@ class _Display(BaseModel):
     error: PythonError | None = None
 
 
-async def start(sandbox: Sandbox, cell: StartCell) -> CommandInfo:
-    return await sandbox.ask(CommandInfo, "start_cell", None, **cell.arguments())
+async def start(sandbox: Sandbox, token: str, cell: StartCell) -> CommandInfo:
+    return await sandbox.ask(CommandInfo, "start_cell", None, **cell.arguments(token))
 
 
-async def run(sandbox: Sandbox, cell: Cell) -> PythonResult:
+async def run(sandbox: Sandbox, token: str, cell: Cell) -> PythonResult:
     async with (
         sandbox.use() as link,
-        link.call("run_cell", None, caller=caller(), **cell.arguments()) as call,
+        link.call("run_cell", None, caller=token, **cell.arguments(token)) as call,
     ):
         return await _collect(call)
 
 
-async def result(sandbox: Sandbox, id: str) -> PythonResult:
-    async with sandbox.use() as link, link.call("result", id=id, caller=caller()) as call:
+async def result(sandbox: Sandbox, token: str, id: str) -> PythonResult:
+    async with sandbox.use() as link, link.call("result", id=id, caller=token) as call:
         return await _collect(call)
 
 

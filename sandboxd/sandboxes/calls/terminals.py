@@ -1,4 +1,4 @@
-"""Named shells that outlive their viewers."""
+"""Terminals: named shells that keep running when nobody is attached."""
 
 import re
 from collections.abc import AsyncIterator
@@ -41,12 +41,14 @@ class _Attached:
 
 
 class Terminal:
+    """One attachment to a terminal."""
+
     def __init__(self, link: Link, id: str, call: GuestCall) -> None:
         self._link, self._id, self._call = link, id, call
         self._frames = call.frames()
 
     async def scrollback(self) -> bytes:
-        """Call first, once."""
+        """Return the output from before this attachment. Call it once, before `output`."""
         _, opening = await anext(self._frames, (0, b""))
         size, kept = parse(_Attached, opening).scrollback, bytearray()
         if size > MAX_PAYLOAD:

@@ -14,6 +14,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from sandboxd.access.caller import Caller
 from sandboxd.config.templates import Template
 from sandboxd.errors import Conflict, Invalid, TooLarge
 from sandboxd.protocol.records import Checkpoint
@@ -226,12 +227,13 @@ async def _read_parts(reader: _Reader, size: int) -> list[str]:
 async def load(
     checkpoints: Checkpoints,
     sandboxes: Sandboxes,
+    caller: Caller,
     thread: str,
     source: AsyncIterator[bytes],
     admit: Callable[[Manifest], Template],
 ) -> Sandbox:
     """`admit` checks what the archive asks for, and picks the template."""
-    sandboxes.require_new(thread)
+    sandboxes.require_new(caller, thread)
     reader, content = _Reader(source), checkpoints.content
     manifest, versions, member = await _read_lists(reader)
     template = admit(manifest)
@@ -240,7 +242,8 @@ async def load(
         for entry in (version.entry for version in versions if version.entry.digest):
             if entry.digest not in sizes or not (entry.sparse or sizes[entry.digest] == entry.size):
                 raise _damaged("content is missing")
-        sandbox = await sandboxes.create(
+        sandbox = await sandboxes.create_copy(
+            caller,
             thread,
             template,
             Record.for_copy(manifest.policy, manifest.notices),

@@ -37,7 +37,7 @@ class Budget:
 
     async def _measure(self, sandbox: Sandbox) -> int:
         began = time.monotonic()
-        digests, rows = await sandbox.site.database.transact(
+        digests, rows = await sandbox.context.database.transact(
             lambda db: history.extent(db, sandbox.id)
         )
         size = await self._content.stored_size(digests) + rows * _ROW_BYTES
@@ -62,7 +62,7 @@ class Budget:
             return
         if (size := await self._measure(sandbox)) <= limit:
             return
-        transact = sandbox.site.database.transact
+        transact = sandbox.context.database.transact
         spare = await transact(lambda db: history.spare(db, sandbox.id))
         while spare and size > _THIN_TO * limit:
             count = max(1, len(spare) // 8)

@@ -28,7 +28,7 @@ async def _take_in(sandbox: Sandbox, call: GuestCall, intake: Intake, path: str)
 
 async def read_deleted(sandbox: Sandbox, intake: Intake) -> Entry:
     """A guest cannot see what its image had, so it is told."""
-    listing = await sandbox.site.runtime.list_image(sandbox.id)
+    listing = await sandbox.context.runtime.list_image(sandbox.id)
     async with sandbox.link.call("send_deleted", listing) as call:
         return await _take_in(sandbox, call, intake, DELETED)
 

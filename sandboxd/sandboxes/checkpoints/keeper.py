@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
+from sandboxd.access.caller import Caller
 from sandboxd.protocol.records import Change, Checkpoint
 from sandboxd.sandboxes.lifecycle.manager import Sandboxes
 from sandboxd.sandboxes.lifecycle.record import Record
@@ -92,7 +93,7 @@ class Checkpoints:
                 before = await self._take(sandbox, wanted)
                 await sandbox.update(restoring_to=number, notices=ended)
                 notices = await restoring.fill(sandbox, self.content)
-                await sandbox.finish_catching_up(notices)
+                await sandbox.finish_restoring(notices)
         return replace(before, notices=ended + notices)
 
     async def fill(self, sandbox: Sandbox) -> list[str]:
@@ -107,10 +108,10 @@ class Checkpoints:
         return notices
 
     async def fork(
-        self, sandboxes: Sandboxes, source: Sandbox, thread: str, number: int | None
+        self, sandboxes: Sandboxes, caller: Caller, source: Sandbox, thread: str, number: int | None
     ) -> Sandbox:
         """From checkpoint 0, the new sandbox has none of the files."""
-        sandboxes.require_new(thread)
+        sandboxes.require_new(caller, thread)
         if number is None:
             async with self.lock(source):
                 wanted = history.Wanted(f"forked to {thread}", full=True, automatic=True)
@@ -119,7 +120,9 @@ class Checkpoints:
             await self._transact(partial(history.get, sandbox=source.id, number=number))
         copy = partial(history.copy, source=source.id, last=number) if number else None
         record = Record.for_copy(source.record.policy)
-        return await sandboxes.create(thread, source.template, record, copy, self.check_copy)
+        return await sandboxes.create_copy(
+            caller, thread, source.template, record, copy, self.check_copy
+        )
 
     async def check_copy(self, sandbox: Sandbox) -> None:
         """That the latest checkpoint of a new sandbox can be put into it."""

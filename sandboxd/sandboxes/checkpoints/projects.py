@@ -56,7 +56,7 @@ class Projects:
 
     async def save(self, sandbox: Sandbox, others: list[Sandbox]) -> list[str]:
         """Through this sandbox of the project. Returns the first paths that could not be kept."""
-        project, transact = sandbox.template.project, sandbox.site.database.transact
+        project, transact = sandbox.template.project, sandbox.context.database.transact
         assert project
 
         async def stamps() -> Stamps:
@@ -78,18 +78,18 @@ class Projects:
 
     async def fill(self, sandbox: Sandbox) -> list[str]:
         """If its project's volume is new, and there is a copy. Returns notices."""
-        project, site = sandbox.template.project, sandbox.site
-        if not project or project not in site.restoring_projects:
+        project, context = sandbox.template.project, sandbox.context
+        if not project or project not in context.restoring_projects:
             return []
         notices = [_REFILLED]
         async with self._filling[project]:
-            if project in site.restoring_projects:
+            if project in context.restoring_projects:
                 steps = writing.plan_whole(
-                    await site.database.transact(lambda db: _entries(db, project))
+                    await context.database.transact(lambda db: _entries(db, project))
                 )
                 notices += await writing.apply(sandbox, self._content, "project", steps, clear=True)
-                await site.database.write(
+                await context.database.write(
                     projects.update().filter_by(id=project).values(restoring=False)
                 )
-                site.restoring_projects.discard(project)
+                context.restoring_projects.discard(project)
         return notices

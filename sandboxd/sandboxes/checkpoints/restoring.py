@@ -32,7 +32,7 @@ _TAR_PATH = commands.input_path("system.tar")
 
 async def require_restorable(sandbox: Sandbox, content: ContentStore, number: int) -> None:
     """Check all that can be known before the sandbox, which must be awake, is touched."""
-    transact, id, limit = sandbox.site.database.transact, sandbox.id, sandbox.template.disk
+    transact, id, limit = sandbox.context.database.transact, sandbox.id, sandbox.template.disk
     files = await transact(lambda db: history.files(db, id, number))
     sizes = await content.sizes({file.digest for file in files})
     if lost := sum(file.digest not in sizes for file in files):
@@ -53,7 +53,7 @@ async def require_restorable(sandbox: Sandbox, content: ContentStore, number: in
 
 async def fill(sandbox: Sandbox, content: ContentStore) -> list[str]:
     """Call before the sandbox is used. Returns notices."""
-    transact, id = sandbox.site.database.transact, sandbox.id
+    transact, id = sandbox.context.database.transact, sandbox.id
     if not (last := await transact(lambda db: history.latest(db, id))):
         return []
     number, changes = sandbox.record.restoring_to or last, list[Difference]()
@@ -123,7 +123,7 @@ async def _unpack_roots_tar(sandbox: Sandbox) -> list[str]:
         await link.ask(dict, "remove", path=_TAR_PATH, recursive=False)
         return ["What root had installed is left out, because this template forbids root."]
     unpack = commands.Exec(command="tar -xp -C / --numeric-owner", user="root", timeout=600)
-    arguments = unpack.arguments() | {"stdin_path": _TAR_PATH}
+    arguments = unpack.arguments(token="") | {"stdin_path": _TAR_PATH}
     async with link.call("run", b"", caller="", **arguments) as call:
         result, _ = await commands.collect(call)
     if result.exit_code:

@@ -1,24 +1,19 @@
-"""Freezes a sandbox that has been idle for its template's time."""
-
-from __future__ import annotations
+"""Freezes a sandbox that has been idle for as long as its template allows."""
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING
 
 from sandboxd.errors import EngineError
-from sandboxd.protocol.records import State
 
-if TYPE_CHECKING:
-    from .sandbox import Sandbox
+from .sandbox import Sandbox
 
 log = logging.getLogger(__name__)
 
 
 async def idle_seconds(sandbox: Sandbox) -> float:
-    """Only the guest knows of work that nobody waits for."""
+    """Return the time since the last call, or since the last work that only the guest knows of."""
     report = await sandbox.measure()
-    idle = sandbox.seconds_unused()
+    idle = sandbox.activity.seconds_unused()
     if report:
         idle = min(idle, report.since_command)
         if idle < sandbox.template.busy_seconds:
@@ -26,10 +21,11 @@ async def idle_seconds(sandbox: Sandbox) -> float:
     return idle
 
 
-async def sleep_when_idle(sandbox: Sandbox) -> None:
+async def sleep_whenever_idle(sandbox: Sandbox) -> None:
+    """Watch the sandbox for the rest of its life."""
     limit = sandbox.template.idle_seconds
-    while sandbox.state is State.AWAKE:
-        idle = sandbox.seconds_unused()
+    while await sandbox.awake.wait():
+        idle = sandbox.activity.seconds_unused()
         if idle < limit or (idle := await idle_seconds(sandbox)) < limit:
             await asyncio.sleep(limit - idle)
             continue

@@ -1,4 +1,4 @@
-"""Which thread has which sandbox, kept in step with the database and the engine.
+"""Makes and deletes the threads' sandboxes, and keeps the database and the runtime in step.
 
 A record is written after its container is made and deleted before the container is removed.
 """
@@ -6,189 +6,167 @@ A record is written after its container is made and deleted before the container
 import asyncio
 import logging
 import secrets
-from bisect import bisect_right, insort
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import fields
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 
 from sqlalchemy import Connection
 
-from sandboxd.access import tokens as access
+from sandboxd.access.caller import Caller
 from sandboxd.config.templates import DEFAULT, Template
-from sandboxd.errors import Conflict, Invalid, NotFound, SandboxdError, suggestion
+from sandboxd.errors import Conflict, Invalid, NotFound, SandboxdError
 from sandboxd.protocol.records import State, check_id
 from sandboxd.runtime import Status
-from sandboxd.storage.tables import projects, removals
-from sandboxd.storage.tables import sandboxes as table
-from sandboxd.tasks import Tasks, repeat
+from sandboxd.storage import tables
+from sandboxd.tasks import Tasks
 
+from . import idling, rows
+from .directory import PROJECT_PREFIX, Directory
 from .pool import Pool
-from .record import Record
-from .remaking import Looser, Remaking
-from .sandbox import Key, Sandbox, Site
+from .record import Key, Record
+from .remaking import OFFLINE, Remaking
+from .sandbox import Sandbox, SandboxContext
 from .states import STATE_OF
-from .sweeping import PROJECT_PREFIX, Sweeper, doom
+from .sweeping import Sweeper, mark_for_removal
 
-Addition = Callable[[Connection, str], None]
-"""Adds rows for the sandbox with this id, in the transaction that adds its record."""
+AddRows = Callable[[Connection, str], None]
+"""Adds rows for the sandbox with this id, in the transaction that adds the sandbox's own row."""
 
 log = logging.getLogger(__name__)
 
-_OFFLINE = "offline"
-
-
-def _key(thread: str) -> Key:
-    return access.workspace(), check_id(thread)
-
 
 class Sandboxes:
-    """A thread is looked up in the caller's workspace."""
+    """All of a daemon's sandboxes. A thread's id is looked up in the caller's workspace."""
 
     def __init__(
-        self, site: Site, templates: dict[str, Template], origin: str, looser: Looser
+        self,
+        context: SandboxContext,
+        directory: Directory,
+        remaking: Remaking,
+        first_daemon_id: str,
+        on_deleted: Callable[[Sandbox], None],
     ) -> None:
-        """`origin` is the state's first id, from which those of projects are made."""
-        self._site, self._database, self.templates = site, site.database, templates
-        self._origin = origin
-        self._by_thread: dict[Key, Sandbox] = {}
-        self._keys: list[Key] = []  # The same, sorted.
-        self._by_id: dict[str, Sandbox] = {}  # Also those in the pool or still being made.
+        """Projects' ids are made from `first_daemon_id`, which a copy of the state keeps."""
+        self._context, self._database = context, context.database
+        self.directory, self._remaking, self.templates = directory, remaking, remaking.templates
+        self._first_daemon_id, self._on_deleted = first_daemon_id, on_deleted
         self._making: dict[Key, asyncio.Task[Sandbox]] = {}
         self._deleting, self._reconciling = asyncio.Lock(), asyncio.Lock()
-        self._saved: dict[str, dict[str, object]] = {}
         self._changes = Tasks()  # These run to their end, even if the caller leaves.
-        self._watching = Tasks()
-        self._remaking = Remaking(self._template_of, looser)
-        self.sweeper = Sweeper(site, self._in_use)
+        self._figures = rows.FigureWriter(self._database)
+        self.sweeper = Sweeper(context.runtime, self._database, directory)
         self.pools = {
             name: Pool(template.pool_size, partial(self._make, template), self._discard)
-            for name, template in templates.items()
+            for name, template in self.templates.items()
         }
-        site.residency.sandboxes = self.everywhere
 
-    async def start(self, reconcile_seconds: float) -> None:
-        statuses = await self._site.runtime.survey()
-        for row in await self._database.read(table.select()):
+    async def load(self) -> None:
+        """Take over the sandboxes that an earlier daemon left, without waking any."""
+        statuses = await self._context.runtime.survey()
+        for row in await self._database.read(tables.sandboxes.select()):
+            template = self._remaking.earlier_template(row.template, row.project)
             state = STATE_OF[statuses.get(row.id, Status.MISSING)]
-            template = self._template_of(row.template).model_copy(update={"project": row.project})
-            sandbox = Sandbox(self._site, row.id, template, state)
-            sandbox.created_at, sandbox.last_used_at = row.created_at, row.last_used_at
-            sandbox.memory, sandbox.disk = row.memory, row.disk
-            record = Record(**{field.name: getattr(row, field.name) for field in fields(Record)})
-            sandbox.assign((row.workspace, row.thread), record)
-            self._by_id[row.id] = self._by_thread[sandbox.key] = sandbox
-        unfilled = await self._database.read(projects.select().filter_by(restoring=True))
-        self._site.restoring_projects |= {row.id for row in unfilled}
+            sandbox = Sandbox(self._context, row.id, template, state)
+            self._assign(sandbox, (row.workspace, row.thread), rows.read_into(sandbox, row))
+        unfilled = await self._database.read(tables.projects.select().filter_by(restoring=True))
+        self._context.restoring_projects |= {row.id for row in unfilled}
         await self._remaking.load(self._database)
-        self._keys = sorted(self._by_thread)
-        self._saved = {s.id: _figures(s) for s in self._by_thread.values()}
-        for name, work in (("reconcile", self.reconcile), ("tend", self._site.residency.tend)):
-            self._watching.start(name, repeat(name, work, reconcile_seconds))
-
-    def _template_of(self, name: str) -> Template:
-        """Where a template has gone, its threads keep their files, but not a network."""
-        if name in self.templates:
-            return self.templates[name]
-        log.warning("There is no template %r any more, so its threads are offline.", name)
-        return self.templates[DEFAULT].model_copy(update={"name": name, "policy": _OFFLINE})
-
-    def template(self, name: str) -> Template:
-        if not (found := self.templates.get(name.strip().lower())):
-            raise NotFound(f"There is no template {name!r}. {suggestion(name, self.templates)}")
-        return found
 
     async def close(self) -> None:
-        await self._watching.cancel()
-        await self._site.residency.close()
+        """Empty the pools, and leave the threads' containers as they are for the next daemon."""
         await self._changes.wait()
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
-        await self._save_figures()
-        for sandbox in self._by_thread.values():
+        await self._figures.save(self.directory.all())
+        for sandbox in self.directory.all():
             await sandbox.close()
 
-    def listed(self, after: str = "", limit: int | None = None) -> list[Sandbox]:
-        """In the order of their thread ids."""
-        start = bisect_right(self._keys, (access.workspace(), after))
-        keys = self._keys[start : start + limit if limit else None]
-        return [self._by_thread[key] for key in keys if key[0] == access.workspace()]
+    def project_id(self, workspace: str, name: str) -> str:
+        owner = f"{self._first_daemon_id}/{workspace}/{name}"
+        return PROJECT_PREFIX + sha256(owner.encode()).hexdigest()[:16]
 
-    def everywhere(self) -> Iterable[Sandbox]:
-        """In all workspaces."""
-        return self._by_thread.values()
+    def _exists(self, caller: Caller, thread: str) -> bool:
+        key = caller.workspace, check_id(thread)
+        return key in self.directory.by_key or key in self._making
 
-    def by_id(self, id: str) -> Sandbox | None:
-        return self._by_id.get(id)
-
-    async def get(self, thread: str) -> Sandbox:
-        if _key(thread) not in self._by_thread and _key(thread) not in self._making:
-            raise NotFound(f"Thread {thread!r} has no sandbox.")
-        return await self.open(thread)
-
-    async def open(
-        self, thread: str, template: Template | None = None, project: str | None = None
-    ) -> Sandbox:
-        """The thread's sandbox. If it has none, one is made, from these if they are given."""
-        if sandbox := self._by_thread.get((access.workspace(), thread)):
-            return sandbox
-        if (key := _key(thread)) not in self._making:
-            template, record = self._remaking.shape(key, template, project, Record())
-            self._begin(key, self._assign(key, template, record, None))
-        return await asyncio.shield(self._making[key])
-
-    def require_new(self, thread: str) -> None:
-        if _key(thread) in self._by_thread or _key(thread) in self._making:
+    def require_new(self, caller: Caller, thread: str) -> None:
+        if self._exists(caller, thread):
             raise Conflict(f"Thread {thread!r} has a sandbox already.")
 
-    async def create(
+    async def get(self, caller: Caller, thread: str) -> Sandbox:
+        """Return the thread's sandbox, or raise `NotFound`."""
+        if not self._exists(caller, thread):
+            raise NotFound(f"Thread {thread!r} has no sandbox.")
+        return await self.open(caller, thread)
+
+    async def open(
         self,
+        caller: Caller,
+        thread: str,
+        template: Template | None = None,
+        project: str | None = None,
+    ) -> Sandbox:
+        """Return the thread's sandbox. If it has none, make one with this template and project."""
+        if sandbox := self.directory.by_key.get(key := (caller.workspace, thread)):
+            return sandbox
+        if not self._exists(caller, thread):
+            template, record = self._remaking.plan(caller, thread, template, project, Record())
+            self._start_making(key, self._provide(key, template, record, None))
+        return await asyncio.shield(self._making[key])
+
+    async def create_copy(
+        self,
+        caller: Caller,
         thread: str,
         template: Template,
         record: Record,
-        add: Addition | None,
+        add_rows: AddRows | None,
         check: Callable[[Sandbox], Awaitable[object]],
     ) -> Sandbox:
-        """A new thread whose files come from checkpoints. If they cannot, it is not made.
+        """Make a new thread's sandbox from the checkpoints that `add_rows` gives it.
 
-        `check` sees the sandbox once it has its checkpoints, and before it is filled.
+        `check` sees the sandbox once it has its checkpoints, and before it is filled from them. If
+        the check or the filling fails, the sandbox is removed again.
         """
-        self.require_new(thread)
-        key = _key(thread)
-        template, record = self._remaking.shape(key, template, template.project, record)
-        sandbox = await asyncio.shield(self._begin(key, self._assign(key, template, record, add)))
+        self.require_new(caller, thread)
+        key = caller.workspace, thread
+        template, record = self._remaking.plan(caller, thread, template, template.project, record)
+        making = self._start_making(key, self._provide(key, template, record, add_rows))
+        sandbox = await asyncio.shield(making)
         try:
             async with sandbox.left_as_it_is():
                 await check(sandbox)
             async with sandbox.use():
                 return sandbox
         except SandboxdError:
-            await self._forget(sandbox, lambda _: None)
-            await self._remove(sandbox, "its files could not be put in")
+            await self._delete_row(sandbox, lambda _: None)
+            await self._close(sandbox)
+            await self.sweeper.remove(sandbox.id, "its files could not be put in")
             raise
 
-    async def adopt(self, id: str, thread: str) -> Sandbox:
+    async def adopt(self, caller: Caller, id: str, thread: str) -> Sandbox:
         """Give a stray to a new thread. It is offline, as nothing tells what policy it had."""
-        self.require_new(thread)
+        self.require_new(caller, thread)
         if id.startswith(PROJECT_PREFIX):
             raise Invalid("These are a project's files. Adopt a sandbox that has them instead.")
-        stray = self.sweeper.take_stray(id)
-        template = self._template_of(stray.template or DEFAULT)
-        template = template.model_copy(update={"project": stray.project})
-        sandbox = self._by_id[id] = Sandbox(self._site, id, template, State.DEEP_ASLEEP)
+        key, stray = (caller.workspace, thread), self.sweeper.take_stray(id)
+        template = self._remaking.earlier_template(stray.template or DEFAULT, stray.project)
+        sandbox = self.directory.by_id[id] = Sandbox(self._context, id, template, State.DEEP_ASLEEP)
 
-        async def enter(key: Key) -> Sandbox:
+        async def register() -> Sandbox:
             try:
-                await self._enter(sandbox, key, Record(_OFFLINE), None)
+                await self._register(sandbox, key, Record(OFFLINE), None)
             except Exception:
-                await self._by_id.pop(id).close()
+                await self.directory.by_id.pop(id).close()
                 raise
             await sandbox.reconcile()
             return sandbox
 
-        return await asyncio.shield(self._begin(_key(thread), enter(_key(thread))))
+        return await asyncio.shield(self._start_making(key, register()))
 
-    def _begin(self, key: Key, work: Awaitable[Sandbox]) -> asyncio.Task[Sandbox]:
+    def _start_making(self, key: Key, work: Awaitable[Sandbox]) -> asyncio.Task[Sandbox]:
+        """Do the work in a task that other callers for the same thread can wait for."""
+
         async def make() -> Sandbox:
             try:
                 return await work
@@ -198,51 +176,51 @@ class Sandboxes:
         self._making[key] = self._changes.start(f"make {key[1]}", make())
         return self._making[key]
 
-    async def _assign(
-        self, key: Key, template: Template, record: Record, add: Addition | None
+    async def _provide(
+        self, key: Key, template: Template, record: Record, add_rows: AddRows | None
     ) -> Sandbox:
-        async with self._site.residency.room():
+        """Give the thread a sandbox from the pool, or else a new one."""
+        async with self._context.make_room():
             pool = None if template.project else self.pools.get(template.name)
             sandbox = await (self._make(template) if pool is None else pool.take())
             sandbox.created_at = sandbox.last_used_at = datetime.now(UTC)
             try:
-                await self._enter(sandbox, key, record, add)
+                await self._register(sandbox, key, record, add_rows)
             except Exception:
                 await self._discard(sandbox)
                 raise
             return sandbox
 
-    async def _enter(
-        self, sandbox: Sandbox, key: Key, record: Record, add: Addition | None
+    async def _register(
+        self, sandbox: Sandbox, key: Key, record: Record, add_rows: AddRows | None
     ) -> None:
-        """Write its record, and let its thread find it."""
-        former, project = self._remaking.formers.get(key), sandbox.template.project
+        """Write the sandbox's row, and let its thread find it."""
 
         def insert(db: Connection) -> None:
-            names = {"id": sandbox.id, "workspace": key[0], "thread": key[1]}
-            shape = {"template": sandbox.template.name, "project": project}
-            times = {"created_at": sandbox.created_at, "checkpoints": 0}
-            db.execute(
-                table.insert(), {**names, **shape, **times, **vars(record), **_figures(sandbox)}
-            )
-            if project:  # If it was deleted and is begun again, it must not be swept away later.
-                db.execute(removals.delete().filter_by(id=project))
-            if former:
-                former.add_denials(db, sandbox.id)
-            if add:
-                add(db, sandbox.id)
+            rows.insert(db, sandbox, key, record)
+            if (
+                project := sandbox.template.project
+            ):  # It may have been deleted, and now begins anew.
+                db.execute(tables.removals.delete().filter_by(id=project))
+            self._remaking.insert_denials(db, key, sandbox.id)
+            if add_rows:
+                add_rows(db, sandbox.id)
 
         await self._database.transact(insert)
-        if former and former.denials:
-            await self._site.load_grants(sandbox.id)
-        sandbox.assign(key, record)
-        self._by_thread[key] = sandbox
-        insort(self._keys, key)
+        await self._remaking.enforce_denials(key, sandbox.id)
+        self._assign(sandbox, key, record)
         log.info("Made the sandbox %s", sandbox.info().container, extra=sandbox.labels)
 
+    def _assign(self, sandbox: Sandbox, key: Key, record: Record) -> None:
+        sandbox.assign(key, record)
+        self.directory.add(sandbox)
+        self._figures.note_saved(sandbox)
+        sandbox.tasks.start(f"watch {sandbox.thread} idle", idling.sleep_whenever_idle(sandbox))
+
     async def _make(self, template: Template) -> Sandbox:
-        sandbox = Sandbox(self._site, secrets.token_hex(8), template)
-        self._by_id[sandbox.id] = sandbox
+        """Make and start a sandbox that has no thread yet."""
+        sandbox = Sandbox(self._context, secrets.token_hex(8), template)
+        self.directory.by_id[sandbox.id] = sandbox
         try:
             await sandbox.make()
         except Exception:
@@ -252,95 +230,64 @@ class Sandboxes:
 
     async def _discard(self, sandbox: Sandbox) -> None:
         """Remove a sandbox that never had a thread."""
-        await sandbox.mark_deleted()
-        self._by_id.pop(sandbox.id, None)
+        await self._close(sandbox)
         await self.sweeper.remove_unused(sandbox.id)
 
-    async def delete(self, thread: str, with_project: bool = False) -> None:
-        work = self._delete(await self.get(thread), with_project)
+    async def delete(self, caller: Caller, thread: str, with_project: bool = False) -> None:
+        """Delete the thread's sandbox. The last one of a project takes `with_project`."""
+        work = self._delete(await self.get(caller, thread), caller.member, with_project)
         await asyncio.shield(self._changes.start(f"delete {thread}", work))
 
-    async def _delete(self, sandbox: Sandbox, with_project: bool) -> None:
+    async def _delete(self, sandbox: Sandbox, by: str, with_project: bool) -> None:
         project = sandbox.template.project
 
         def also(db: Connection) -> None:
             self._remaking.remember(db, sandbox)
             if project and is_last:
-                db.execute(projects.delete().filter_by(id=project))
-                db.execute(doom(project))
+                db.execute(tables.projects.delete().filter_by(id=project))
+                db.execute(mark_for_removal(project))
 
-        async with self._deleting:  # Or two could each take the other for the one that stays.
-            if self._by_thread.get(sandbox.key) is not sandbox:
+        async with self._deleting:  # Two deletions must not each count on the other's sandbox.
+            if not self.directory.has(sandbox):
                 return
-            is_last = bool(project) and not self.sharing_project_with(sandbox)
+            is_last = bool(project) and not self.directory.sharing_project_with(sandbox)
             if is_last and not with_project:
                 raise Conflict(
                     f"No other sandbox has the files in /project of {sandbox.thread!r}. Delete the"
                     " project, or say that they are to go too (`sandboxd rm --with-project`)."
                 )
-            await self._forget(sandbox, also)
-        await self._remove(sandbox, f"{access.member()} deleted it")
+            await self._delete_row(sandbox, also)
+        await self._close(sandbox)
+        await self.sweeper.remove(sandbox.id, f"{by} deleted it")
         if project and is_last:
-            self._site.restoring_projects.discard(project)
-            await self.sweeper.remove(project, f"{access.member()} deleted its last sandbox")
+            self._context.restoring_projects.discard(project)
+            await self.sweeper.remove(project, f"{by} deleted its last sandbox")
 
-    def sharing_project_with(self, sandbox: Sandbox) -> list[Sandbox]:
-        project = sandbox.template.project
-        return [s for s in self.everywhere() if s.template.project == project and s is not sandbox]
-
-    async def _forget(self, sandbox: Sandbox, also: Callable[[Connection], None]) -> None:
+    async def _delete_row(self, sandbox: Sandbox, also: Callable[[Connection], None]) -> None:
         def delete(db: Connection) -> None:
             also(db)
-            db.execute(table.delete().filter_by(id=sandbox.id))
-            db.execute(doom(sandbox.id))
+            db.execute(tables.sandboxes.delete().filter_by(id=sandbox.id))
+            db.execute(mark_for_removal(sandbox.id))
 
         await self._database.transact(delete)
-        if self._by_thread.get(sandbox.key) is sandbox:
-            del self._by_thread[sandbox.key]
-            self._keys.remove(sandbox.key)
+        if self.directory.has(sandbox):
+            self.directory.remove(sandbox)
             log.info("Deleted a sandbox", extra=sandbox.labels)
 
-    async def _remove(self, sandbox: Sandbox, why: str) -> None:
+    async def _close(self, sandbox: Sandbox) -> None:
+        """Let go of a deleted sandbox, so that the sweeper may remove its container."""
         await sandbox.mark_deleted()
-        self._by_id.pop(sandbox.id, None)
-        await self.sweeper.remove(sandbox.id, why)
+        self._on_deleted(sandbox)
+        self.directory.by_id.pop(sandbox.id, None)
 
     async def reconcile(self) -> None:
-        """Compare the records with the engine."""
+        """Compare the records with what the runtime has, and mend what differs."""
         async with self._reconciling:
-            await self._reconcile()
-
-    async def _reconcile(self) -> None:
-        statuses = await self._site.runtime.survey()
-        for pool in self.pools.values():
-            pool.refill()
-        for sandbox in list(self._by_thread.values()):
-            if sandbox.state is not STATE_OF[statuses.get(sandbox.id, Status.MISSING)]:
-                await sandbox.reconcile()
-        await self.sweeper.sweep(statuses)
-        await self._save_figures()
-
-    def _in_use(self, id: str) -> bool:
-        """Whether a sandbox has this id, or has a project with it."""
-        if id.startswith(PROJECT_PREFIX):
-            return any(sandbox.template.project == id for sandbox in self._by_id.values())
-        return id in self._by_id
-
-    def project_id(self, name: str) -> str:
-        owner = f"{self._origin}/{access.workspace()}/{name}"
-        return PROJECT_PREFIX + sha256(owner.encode()).hexdigest()[:16]
-
-    async def _save_figures(self) -> None:
-        """Now and then, so that a call costs no write."""
-        before, self._saved = self._saved, {s.id: _figures(s) for s in self._by_thread.values()}
-        updates = [
-            table.update().where(table.c.id == id).values(figures)
-            for id, figures in self._saved.items()
-            if figures != before.get(id)
-        ]
-        if updates:
-            await self._database.write(*updates)
-
-
-def _figures(sandbox: Sandbox) -> dict[str, object]:
-    return {"last_used_at": sandbox.last_used_at, "memory": sandbox.memory, "disk": sandbox.disk}
+            statuses = await self._context.runtime.survey()
+            for pool in self.pools.values():
+                pool.refill()
+            for sandbox in list(self.directory.all()):
+                if sandbox.state is not STATE_OF[statuses.get(sandbox.id, Status.MISSING)]:
+                    await sandbox.reconcile()
+            await self.sweeper.sweep(statuses)
+            await self._figures.save(self.directory.all())

@@ -1,4 +1,4 @@
-"""Started sandboxes that wait for a thread. Each serves one thread, ever."""
+"""Started sandboxes that wait for a thread. A sandbox never goes back into the pool."""
 
 import asyncio
 from collections import deque
@@ -9,8 +9,8 @@ from sandboxd.tasks import Tasks
 
 from .sandbox import Sandbox
 
-# Starting a container is heavy. The new thread's first calls go first.
 _REFILL_DELAY = 0.05
+"""Seconds before a refill. Starting a container would slow down the new thread's first calls."""
 
 
 class Pool:

@@ -4,13 +4,13 @@ from sandboxd.protocol.records import State
 from sandboxd.runtime import Status
 
 TRANSITIONS = {
-    # Made, or its making failed.
+    # It has been made, or making it failed.
     State.STARTING: {State.AWAKE, State.DELETED},
-    # Frozen, or the container stopped.
+    # It was frozen, or its container stopped.
     State.AWAKE: {State.ASLEEP, State.DEEP_ASLEEP, State.DELETED},
-    # Thawed, or the container stopped.
+    # It was thawed, or its container stopped.
     State.ASLEEP: {State.AWAKE, State.DEEP_ASLEEP, State.DELETED},
-    # Started, or found to be frozen after all.
+    # It was started, or was found to be frozen after all.
     State.DEEP_ASLEEP: {State.AWAKE, State.ASLEEP, State.DELETED},
     State.DELETED: set(),
 }

@@ -24,8 +24,10 @@ _REFUSALS = {
         *(errors.InputClosed, errors.CommandLost, errors.TooMany),
     )
 }
+"""The errors that a guest may report, by their codes."""
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
-_STOPPED = "The sandbox stopped, or was deleted, during the call."
+_HUNG_UP = (BrokenPipeError, ConnectionResetError)
+"""Errors to ignore when sending. A guest that fails hangs up, and its reason can still be read."""
 
 
 class _Reply(BaseModel):
@@ -42,6 +44,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def parse(kind: type[T], message: object) -> T:
+    """Validate something that a guest sent, given as JSON bytes or as already decoded values."""
     adapter: TypeAdapter[T] = _adapter(kind)  # type: ignore[arg-type]
     try:
         if isinstance(message, bytes):
@@ -58,10 +61,12 @@ async def read_frame(channel: Channel) -> tuple[int, bytes]:
             raise SandboxFailed("The sandbox sent an oversized message.")
         return kind, await channel.read(size)
     except OSError:
-        raise SandboxFailed(_STOPPED) from None
+        raise SandboxFailed("The sandbox stopped, or was deleted, during the call.") from None
 
 
 class GuestCall:
+    """A request to the guest, and the frames and the final reply that come back."""
+
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self._value: object = None
@@ -69,8 +74,7 @@ class GuestCall:
 
     async def send(self, request: dict[str, object], body: Body | None) -> None:
         opening = json_frame(MESSAGE, request)
-        # A guest that fails midway hangs up, and its reason can still be read.
-        with suppress(BrokenPipeError, ConnectionResetError):
+        with suppress(*_HUNG_UP):
             if body is None:
                 await self.channel.send(opening)
             elif isinstance(body, bytes):
@@ -82,12 +86,12 @@ class GuestCall:
                 await self.channel.send(frame(END))
 
     async def send_frame(self, data: bytes) -> None:
-        """To a guest that has begun to answer."""
-        with suppress(BrokenPipeError, ConnectionResetError):
+        """Send more to a guest that has begun to answer."""
+        with suppress(*_HUNG_UP):
             await self.channel.send(data)
 
     async def frames(self) -> AsyncIterator[tuple[int, bytes]]:
-        """All that comes before the reply. A reply that reports a failure is raised."""
+        """Yield each frame before the reply as kind and payload. Raise if the reply is an error."""
         while (found := await read_frame(self.channel))[0] != MESSAGE:
             yield found
         reply = parse(_Reply, found[1])
@@ -99,6 +103,7 @@ class GuestCall:
         self._value, self.complete = reply.value, True
 
     async def value(self, kind: type[T]) -> T:
+        """Return the value in the reply. Any frames before the reply must have been read."""
         if not self.complete:
             async for _ in self.frames():
                 raise SandboxFailed("The sandbox sent data that nobody asked for.")

@@ -1,26 +1,30 @@
-"""A raw socket on the event loop. Raw, so that it can be handed to a relay without a buffer."""
+"""A socket on the event loop.
+
+asyncio's streams read ahead into a buffer, so their sockets cannot be handed to a relay.
+"""
 
 import asyncio
 import socket
 from contextlib import suppress
 
-# Bytes that have come are read without a turn of the loop, but a flood must not starve others.
 _READS_PER_TURN = 8
+"""How many reads of waiting bytes may go by before other tasks get a turn."""
 
 
 class Channel:
-    """The task that uses a channel closes it. Others may only `interrupt` it."""
+    """One connection. The task that uses it closes it, and others may only `interrupt` it."""
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         self.sock = sock
         self.unread = b""
+        """Bytes that were taken from the socket, and that the next read returns first."""
         self._reads = 0
         self._waiter: asyncio.Future[None] | None = None
         self._loop = asyncio.get_running_loop()
 
     async def receive(self, most: int = 65536) -> bytes:
-        """Whatever comes next, or nothing at the end."""
+        """Return the next bytes that arrive, or `b""` once the peer has ended its output."""
         if self.unread:
             return self.take_unread()
         self._reads += 1
@@ -35,7 +39,7 @@ class Channel:
             await self._waiter
 
     def _on_readable(self) -> None:
-        """The socket stays registered between reads, which `loop.sock_recv` does anew for each."""
+        """Wake the reader. The socket stays registered, unlike with `loop.sock_recv`."""
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
         else:
@@ -46,7 +50,7 @@ class Channel:
         return data
 
     def is_quiet(self) -> bool:
-        """Whether the peer has neither spoken nor left."""
+        """Whether the peer has neither sent anything nor closed the connection."""
         try:
             self.sock.recv(1, socket.MSG_PEEK)
         except OSError as error:
@@ -54,7 +58,7 @@ class Channel:
         return False
 
     async def read(self, size: int) -> bytes:
-        """Exactly `size` bytes."""
+        """Return exactly `size` bytes, or raise `ConnectionResetError`."""
         parts = []
         while size:
             data = await self.receive(max(size, 4096))

@@ -1,18 +1,16 @@
-"""The daemon's end of one sandbox's socket."""
+"""Makes calls to one sandbox's guest, and hands its outgoing connections to the proxy."""
 
 import asyncio
-import os
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 from sandboxd.errors import SandboxFailed, TooMany
 from sandboxd.protocol.frames import CALL, CONTROL, DIAL, DIAL_IF_ROOM, TUNNEL
-from sandboxd.protocol.layout import SOCKET_NAME
+from sandboxd.runtime import Runtime
 from sandboxd.tasks import Tasks
 
 from .call import Body, GuestCall, parse, read_frame
@@ -22,27 +20,38 @@ T = TypeVar("T")
 
 MAX_CALLS = 256
 MAX_TUNNELS = 1024
-_MAX_CONNECTIONS = MAX_TUNNELS + 64  # Those that have a task here. Calls belong to their caller.
+_MAX_CONNECTIONS = MAX_TUNNELS + 64
+"""The most that are served at once. Call connections do not count, as their callers serve them."""
 _MAX_SPARE = 4
 _DIAL_SECONDS = 30
-_SEND_BUFFER = 1 << 20
-# Nobody waits for these, so at the limit of processes none is killed to make room for them.
-_OUR_OWN = ("usage", "blocked", "released", "connected")
+_BACKGROUND_CALLS = ("usage", "blocked", "released", "connected")
+"""Calls that no user waits for. At the limit of processes, none is killed to make room for them."""
 
 
 @dataclass
 class _Hello:
+    """The first message of a guest."""
+
     version: str
     redirect_problem: str | None = None
+    """Why clients that ignore the proxy variables cannot get out, if they cannot."""
 
 
 class Link:
+    """All connections from one guest. The guest opens each, and its first byte says what it is for.
+
+    One control connection shows that the guest is alive, and asks it to open more. A call
+    connection serves one call at a time and is then reused. A tunnel leads to the outside.
+    """
+
     def __init__(
         self,
-        directory: Path,
+        runtime: Runtime,
+        id: str,
         on_tunnel: Callable[[Channel], Awaitable[None]],
         on_lost: Callable[[], None],
     ) -> None:
+        """`on_lost` is called when the guest has gone, as when its container stops."""
         self._on_tunnel, self._on_lost = on_tunnel, on_lost
         self._loop = asyncio.get_running_loop()
         self._tasks = Tasks()
@@ -52,27 +61,15 @@ class Link:
         self._waiters: deque[asyncio.Future[Channel | None]] = deque()
         self._calls = self._tunnels = 0
         self.connected = asyncio.Event()
-        self.reporting = asyncio.Semaphore(2)  # Refused connections must not crowd out callers.
+        self.reporting = asyncio.Semaphore(2)
+        """Bounds the calls that report refused connections, so they cannot crowd out users'."""
         self.hello = _Hello("")
-        self._listener = _listen(directory)
-        self._resume_accepting()
+        self._stop_listening = runtime.listen(id, self._on_connection, self._has_room)
 
-    def _resume_accepting(self) -> None:
-        if self._listener.fileno() >= 0:
-            self._loop.add_reader(self._listener, self._accept)
+    def _has_room(self) -> bool:
+        return len(self._tasks) < _MAX_CONNECTIONS
 
-    def _accept(self) -> None:
-        try:
-            if len(self._tasks) >= _MAX_CONNECTIONS:
-                raise ConnectionRefusedError
-            sock, _ = self._listener.accept()
-        except BlockingIOError:
-            return
-        except OSError:  # This sandbox has its share, or the daemon is out of descriptors.
-            self._loop.remove_reader(self._listener)
-            self._loop.call_later(0.05, self._resume_accepting)
-            return
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+    def _on_connection(self, sock: socket.socket) -> None:
         self._tasks.start("serve a sandbox's connection", self._serve(Channel(sock)))
 
     async def _serve(self, channel: Channel) -> None:
@@ -107,15 +104,13 @@ class Link:
         finally:
             self._control = None
             self.connected.clear()
-            self._drop_calls()
+            while self._spare:
+                self._spare.pop().close()
+            self.cut_off_calls()
             self._on_lost()
 
-    def _drop_calls(self) -> None:
-        while self._spare:
-            self._spare.pop().close()
-        self.cut_off_calls()
-
     def cut_off_calls(self) -> None:
+        """Make each call that is under way, or waiting for a connection, fail."""
         for channel in self._in_use:
             channel.interrupt()
         while self._waiters:
@@ -123,6 +118,7 @@ class Link:
                 waiter.set_result(None)
 
     def _offer(self, channel: Channel) -> None:
+        """Give a free call connection to a caller who waits for one, or keep it for later."""
         while self._waiters:
             if not (waiter := self._waiters.popleft()).done():
                 waiter.set_result(channel)
@@ -133,6 +129,7 @@ class Link:
             channel.close()
 
     async def _take(self, dial: bytes) -> Channel:
+        """Return a spare call connection, or send `dial` to have the guest open a new one."""
         if self._spare:
             return self._spare.pop()
         if self._control:
@@ -149,11 +146,15 @@ class Link:
     async def call(
         self, call: str, /, body: Body | None = None, **arguments: object
     ) -> AsyncIterator[GuestCall]:
+        """Send a call to the guest, whose answer the block then reads.
+
+        `call` is the name of a method in guest/calls/, which gets the `arguments` and the `body`.
+        """
         if self._calls >= MAX_CALLS:
             raise TooMany(f"This sandbox is already serving {MAX_CALLS} calls.")
         self._calls += 1
         try:
-            channel = await self._take(DIAL_IF_ROOM if call in _OUR_OWN else DIAL)
+            channel = await self._take(DIAL_IF_ROOM if call in _BACKGROUND_CALLS else DIAL)
             self._in_use.add(channel)
             exchange = GuestCall(channel)
             try:
@@ -171,28 +172,10 @@ class Link:
     async def ask(
         self, kind: type[T], call: str, /, body: Body | None = None, **arguments: object
     ) -> T:
-        """A call whose whole answer is one value."""
+        """Make a call whose whole answer is one value, and check that it is of this `kind`."""
         async with self.call(call, body, **arguments) as exchange:
             return await exchange.value(kind)
 
     async def close(self) -> None:
-        if self._listener.fileno() >= 0:
-            self._loop.remove_reader(self._listener)
-            self._listener.close()
+        self._stop_listening()
         await self._tasks.cancel()
-
-
-def _listen(directory: Path) -> socket.socket:
-    """Open to all, because only the sandbox can reach it: the state directory is closed."""
-    directory.mkdir(exist_ok=True)
-    directory.chmod(0o755)
-    (directory / SOCKET_NAME).unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-    fd = os.open(directory, os.O_PATH)
-    try:
-        listener.bind(f"/proc/self/fd/{fd}/{SOCKET_NAME}")  # An address holds only 107 bytes.
-    finally:
-        os.close(fd)
-    (directory / SOCKET_NAME).chmod(0o666)
-    listener.listen(4096)
-    return listener
