@@ -16,6 +16,7 @@ from fastapi import APIRouter, Depends, Header, Request, Response, WebSocket
 from fastapi.routing import APIRoute
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic_core import to_json
+from starlette.types import Message, Receive, Scope, Send
 
 from sandboxd.protocol.records import Role
 from sandboxd.services.inputs import Offset
@@ -43,6 +44,23 @@ class Route(APIRoute):
             return await handle(BoundedRequest(request.scope, request.receive))
 
         return bounded
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Hold back the end of an event stream until it is known not to have failed.
+
+        FastAPI can end the body properly before it raises, so a part would pass for the whole.
+        """
+        ends: list[Message] = []
+
+        async def send_all_but_the_end(message: Message) -> None:
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                ends.append(message)
+            else:
+                await send(message)
+
+        await super().handle(scope, receive, send_all_but_the_end if self.is_sse_stream else send)
+        for end in ends:
+            await send(end)
 
 
 class Routes:

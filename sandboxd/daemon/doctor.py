@@ -34,6 +34,7 @@ class Finding:
 
 
 def examine(settings: DaemonSettings) -> Iterator[Finding]:
+    """Yield what each check finds. The checks stop at a problem that makes the rest pointless."""
     yield _state(settings.state)
     yield _policies(settings)
     try:
@@ -66,6 +67,7 @@ def _template(settings: DaemonSettings, docker: Engine, template: Template) -> I
 
 
 def _nearest(path: Path) -> Path:
+    """Return the path if it exists, or else its nearest parent that does."""
     return next(place for place in (path, *path.parents) if os.path.exists(place))
 
 

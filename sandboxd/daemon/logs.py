@@ -4,8 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
-# Given to a logger with `extra`.
 _FIELDS = ("workspace", "thread_id", "run_id")
+"""The fields that a caller can add to a line, with the logger's `extra` argument."""
 
 
 def _fields(record: logging.LogRecord) -> dict[str, str]:
@@ -28,7 +28,8 @@ class _Json(logging.Formatter):
 
 
 def configure(format: str) -> None:
-    (handler := logging.StreamHandler()).setFormatter(_Json() if format == "json" else _Text())
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if format == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     for name in ("sandboxd", "sandboxd_agent"):
         logging.getLogger(name).setLevel(logging.INFO)

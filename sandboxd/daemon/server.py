@@ -1,4 +1,4 @@
-"""`sandboxd serve`."""
+"""`sandboxd serve`: claims the state, builds the daemon, and runs its web server."""
 
 import asyncio
 import gc
@@ -36,7 +36,7 @@ _GRACE_SECONDS = 1
 
 @dataclass(frozen=True)
 class Host:
-    """What the daemon lends to something that is served beside it."""
+    """What the daemon lends to an extension, such as the agent, that is served on its port."""
 
     app: FastAPI
     url: str
@@ -44,23 +44,26 @@ class Host:
     state: Path
     content: ContentStore
     daemon_id: str
-    """It is new when the state has been restored from a backup, or is a copy."""
+    """The id changes when the state has been restored from a backup, or is a copy."""
 
 
 Extension = Callable[[Host], AbstractAsyncContextManager[None]]
+"""Adds its routes and starts its work on entry, and stops before the daemon does."""
 
 
 class _Server(uvicorn.Server):
-    extension: AsyncExitStack
+    def __init__(self, config: uvicorn.Config, extension: AsyncExitStack) -> None:
+        super().__init__(config)
+        self._extension = extension
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Cut off calls that outlast the grace: their clients then attach to the next daemon."""
+        """Stop, and cut off the calls that go on. Their clients attach to the next daemon."""
 
         def cut_off() -> None:
             for connection in list(self.server_state.connections):
                 connection.transport.abort()  # type: ignore[union-attr, unused-ignore]
 
-        await self.extension.aclose()  # While the API that it calls still answers.
+        await self._extension.aclose()  # It calls the API, so it must stop first.
         timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, cut_off)
         await super().shutdown(sockets)
         timer.cancel()
@@ -120,17 +123,17 @@ async def _serve(
                 timeout_graceful_shutdown=_GRACE_SECONDS + 2,
                 ws_max_size=1 << 20,
                 ws_per_message_deflate=False,
-            )
+            ),
+            stack,
         )
-        # uvicorn raises the signal again once it has stopped, and there is more to clean up.
+        # Once it has stopped, uvicorn raises the signal again. That must not end our clean-up.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         gc.freeze()  # What is loaded by now stays, so collections need not walk it.
-        server.extension = stack
         state.announce(settings.state, url)
         print(f"sandboxd is serving {url} (token and state in {settings.state})", flush=True)
         if extension:
-            # With JSON logs, a collector reads this, and a ticket is a secret.
+            # With JSON logs this output goes to a log collector, which must not get the secret.
             ticket = "" if settings.log_format == "json" else f"#ticket={daemon.tokens.ticket()}"
             print(f"The console: {settings.public_url or url}/{ticket}", flush=True)
         await server.serve([listener])

@@ -1,4 +1,4 @@
-"""The state directory: one daemon at a time, closed to other users."""
+"""The state directory. One daemon uses it at a time, and it is closed to other users."""
 
 import os
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from sandboxd.transfer.disk import replacing, temporary_beside
 
 @contextmanager
 def claim(state: Path) -> Iterator[None]:
+    """Make the directory if need be, and keep other daemons out of it within the block."""
     try:
         state.mkdir(parents=True, exist_ok=True)
         state.chmod(0o700)
@@ -29,6 +30,7 @@ def claim(state: Path) -> Iterator[None]:
 
 
 def admin_token(state: Path) -> str:
+    """Return the secret of the first token, which is made at the first start."""
     path = state / discovery.TOKEN
     if not path.exists() or not path.read_text().strip():
         with replacing(str(path), 0o600) as file:
@@ -38,6 +40,7 @@ def admin_token(state: Path) -> str:
 
 
 def announce(state: Path, url: str) -> None:
+    """Leave word for local clients of where this daemon is serving."""
     with replacing(str(state / discovery.URL), 0o600) as file:
         file.write(url.encode())
     with suppress(OSError):  # A service's account may have no home.

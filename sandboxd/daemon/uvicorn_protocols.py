@@ -22,7 +22,10 @@ _REFUSAL = (
 
 class WebSockets(WebSocketsSansIOProtocol):
     async def send(self, message: Any) -> None:
-        """Just after it has refused a client's message, uvicorn takes our sending for a bug."""
+        """Report a closing socket as a disconnect.
+
+        uvicorn raises `RuntimeError` instead, if it has just refused a message of the client's.
+        """
         try:
             await super().send(message)
         except RuntimeError:
@@ -32,7 +35,7 @@ class WebSockets(WebSocketsSansIOProtocol):
 
 
 class BoundedHttp(HttpToolsProtocol):
-    """Bounds a request's head. httptools has no bound, and a head needs no token."""
+    """Bounds a request's URL and headers, which are read before any token is checked."""
 
     _waiting = 0  # Bytes since the parser last passed something on. Trailers count too.
     _too_large = False
@@ -47,7 +50,7 @@ class BoundedHttp(HttpToolsProtocol):
             self._refuse()
 
     def on_headers_complete(self) -> None:
-        """A head that arrived in one piece is measured here."""
+        """Measure a head that arrived in one piece, which `data_received` does not count."""
         self._waiting = 0
         if len(self.url) + sum(len(k) + len(v) + 4 for k, v in self.headers) > MAX_HEAD:
             self._too_large = True
@@ -67,6 +70,6 @@ class BoundedHttp(HttpToolsProtocol):
     def _refuse(self) -> None:
         if self.transport.is_closing() or (self.cycle and not self.cycle.response_complete):
             self.transport.close()  # Another answer is under way.
-        else:  # Closing on a client that is still sending would lose it the answer.
+        else:  # A client that is still sending would lose the answer if we closed at once.
             self.transport.write(_REFUSAL)
             self.loop.call_later(_LINGER_SECONDS, self.transport.close)
