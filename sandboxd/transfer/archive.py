@@ -1,4 +1,4 @@
-"""Directories as tar streams, in constant memory. The client uses this too.
+"""Packs directories into tar streams and unpacks them, in constant memory.
 
 An archive may be hostile, and so may links that an earlier one left behind. Unpacking therefore
 never passes through a symbolic link, which lets it keep every link exactly as it was.
@@ -13,11 +13,12 @@ import stat
 import tarfile
 from collections.abc import Iterator
 
+from . import tar
 from .disk import CHUNK, chunks, failure, open_regular, replacing, temporary_beside
 
 
-def walk(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Everything below `root` with its relative name, parents first, not following links."""
+def _walk(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield everything below `root` with its relative name, parents first, not following links."""
     pending = [""]
     while pending:
         directory = pending.pop()
@@ -30,15 +31,15 @@ def walk(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 
 def pack(root: str) -> Iterator[bytes]:
-    """The contents of `root`. Sockets, FIFOs and devices are left out."""
+    """Yield the contents of `root` as a tar stream. Sockets, FIFOs and devices are left out."""
     batch = bytearray()
-    for name, entry in walk(root):
+    for name, entry in _walk(root):
         for piece in _pack_entry(name, entry):
             batch += piece
             if len(batch) >= CHUNK:
                 yield bytes(batch)
                 batch.clear()
-    yield bytes(batch) + bytes(2 * tarfile.BLOCKSIZE)
+    yield bytes(batch) + tar.END
 
 
 def _pack_entry(name: str, entry: os.DirEntry[str]) -> Iterator[bytes]:
@@ -58,10 +59,12 @@ def _pack_entry(name: str, entry: os.DirEntry[str]) -> Iterator[bytes]:
             yield from chunks(file, member.size)
             if file.tell() < member.size:
                 raise failure(errno.EAGAIN, entry.path, "The file shrank while it was read")
-        yield bytes(-member.size % tarfile.BLOCKSIZE)
+        yield tar.padding(member.size)
 
 
-class _Reader(io.RawIOBase):
+class _ChunkReader(io.RawIOBase):
+    """Lets tarfile read from an iterator of chunks as from a file."""
+
     def __init__(self, source: Iterator[bytes]) -> None:
         self._source = source
         self._chunk = io.BytesIO()
@@ -74,10 +77,11 @@ class _Reader(io.RawIOBase):
         return data
 
 
-class _Member(tarfile.TarInfo):
+class _StrictTarInfo(tarfile.TarInfo):
+    """Reports a cut or damaged header, which tarfile would take for the archive's end."""
+
     @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> _Member:
-        """tarfile takes a cut or damaged header for the archive's end."""
+    def fromtarfile(cls, archive: tarfile.TarFile) -> _StrictTarInfo:
         try:
             return super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
@@ -89,27 +93,31 @@ class _Member(tarfile.TarInfo):
 def unpack(source: Iterator[bytes], root: str) -> None:
     """Merge a tar stream, compressed or not, into `root`. Each file is replaced whole."""
     os.makedirs(root, exist_ok=True)
-    tree = _Tree(root)
+    unpacker = _Unpacker(root)
     try:
-        with tarfile.open(fileobj=_Reader(source), mode="r|*", tarinfo=_Member) as archive:
+        stream = _ChunkReader(source)
+        with tarfile.open(fileobj=stream, mode="r|*", tarinfo=_StrictTarInfo) as archive:
             while member := archive.next():
-                tree.add(archive, member)
+                unpacker.add(archive, member)
                 archive.members.clear()  # type: ignore[attr-defined]
     except (tarfile.TarError, OverflowError, ValueError) as error:
         raise failure(errno.EINVAL, root, f"Not a whole tar archive ({error})") from None
-    tree.finish()
-    for _ in source:  # Padding.
+    unpacker.finish()
+    for _ in source:  # Read the padding after the archive's end.
         pass
 
 
-class _Tree:
+class _Unpacker:
+    """Writes an archive's members below `root`, and nowhere else."""
+
     def __init__(self, root: str) -> None:
         self._root = root
         self._checked = {root}
+        """The paths that are known to be real directories."""
         self._directories: list[tuple[str, int, float]] = []
 
     def _place(self, name: str) -> str:
-        """Where `name` belongs, with real directories made all the way to it."""
+        """Return the path for a member's name, after making real directories all the way to it."""
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if name.startswith("/") or ".." in parts:
             raise failure(errno.EINVAL, name, "The archive names a path outside its directory")
@@ -157,6 +165,7 @@ class _Tree:
             raise failure(errno.EINVAL, member.name, "Devices and FIFOs cannot be unpacked")
 
     def finish(self) -> None:
+        """Set the directories' modes and times, now that nothing more is written into them."""
         for path, mode, mtime in self._directories:
             os.chmod(path, mode)
             os.utime(path, (mtime, mtime))

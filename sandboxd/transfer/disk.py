@@ -1,6 +1,4 @@
-"""Reading and writing single files safely. The client uses this too."""
-
-from __future__ import annotations
+"""Reads and writes single files safely."""
 
 import errno
 import os
@@ -13,10 +11,11 @@ CHUNK = 256 * 1024
 
 
 def failure(number: int, path: str, reason: str = "") -> OSError:
+    """Return the OSError for this errno and path. `reason` replaces the system's own words."""
     return OSError(number, reason or os.strerror(number), path)
 
 
-def require_regular(mode: int, path: str) -> None:
+def _require_regular(mode: int, path: str) -> None:
     if stat.S_ISDIR(mode):
         raise failure(errno.EISDIR, path)
     if not stat.S_ISREG(mode):
@@ -24,12 +23,11 @@ def require_regular(mode: int, path: str) -> None:
 
 
 def open_regular(path: str) -> FileIO:
-    """A FIFO or a device is refused: reading one could wait, or last, for ever."""
-    file = FileIO(
-        path, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)
-    )
+    """Open a regular file to read. Refuse a FIFO or a device: it may block, or never end."""
+    more_flags = os.O_NONBLOCK | os.O_NOCTTY
+    file = FileIO(path, opener=lambda name, flags: os.open(name, flags | more_flags))
     try:
-        require_regular(os.fstat(file.fileno()).st_mode, path)
+        _require_regular(os.fstat(file.fileno()).st_mode, path)
     except OSError:
         file.close()
         raise
@@ -37,18 +35,20 @@ def open_regular(path: str) -> FileIO:
 
 
 def chunks(file: FileIO, length: int | None = None) -> Iterator[bytes]:
+    """Yield the file's next `length` bytes in pieces, or all the rest if `length` is None."""
     while length != 0 and (data := file.read(CHUNK if length is None else min(CHUNK, length))):
         length = None if length is None else length - len(data)
         yield data
 
 
 def temporary_beside(path: str) -> str:
+    """Return a new name for a temporary file in the same directory as `path`."""
     return os.path.join(os.path.dirname(path), f".sandboxd-{os.urandom(6).hex()}.part")
 
 
 @contextmanager
 def replacing(path: str, mode: int | None, mtime: float | None = None) -> Iterator[BufferedWriter]:
-    """A file that takes the place of `path` only if the block ends well."""
+    """Open a new file that takes the place of `path` only if the block ends without an error."""
     temporary = temporary_beside(path)
     try:
         with open(temporary, "xb") as file:
@@ -69,7 +69,11 @@ def replacing(path: str, mode: int | None, mtime: float | None = None) -> Iterat
 
 @contextmanager
 def writing(path: str, mode: int | None = None) -> Iterator[BufferedWriter]:
-    """As `replacing`, but like an ordinary write: it follows links and keeps the file's mode."""
+    """Replace a file as `replacing` does, but treat `path` as an ordinary write would.
+
+    It follows links, needs permission to write the file, and keeps its mode unless one is given.
+    Missing directories are made.
+    """
     try:
         if stat.S_ISLNK(os.lstat(path).st_mode):
             if path.startswith(("/dev/", "/proc/")):  # It would lead to a file that is in use.
@@ -81,7 +85,7 @@ def writing(path: str, mode: int | None = None) -> Iterator[BufferedWriter]:
             raise failure(errno.EISDIR, path) from None
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     else:
-        require_regular(old, path)
+        _require_regular(old, path)
         if not os.access(path, os.W_OK, effective_ids=True):
             raise failure(errno.EACCES, path)
         mode = old & 0o777 if mode is None else mode

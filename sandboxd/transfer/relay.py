@@ -1,4 +1,4 @@
-"""Joins two sockets, moving the bytes inside the kernel. The daemon uses this too."""
+"""Joins two sockets with `splice`, so that the bytes move inside the kernel."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Protocol
 
-    class Loop(Protocol):
+    class EventLoop(Protocol):
         """The daemon passes asyncio's event loop, and the guest its own."""
 
         def add_reader(self, fd: int, callback: Callable[[], object]) -> None: ...
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _PIPE_SIZE = 1 << 20
 _FLAGS = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
 
-# A flow holds a pipe only while bytes are stuck in it, so an idle tunnel costs no descriptors.
 _spare_pipes: list[tuple[int, int]] = []
+"""A flow holds a pipe only while bytes wait in it, so an idle tunnel needs no pipes."""
 _MAX_SPARE_PIPES = 2
 
 
@@ -39,14 +39,15 @@ def _take_pipe() -> tuple[int, int]:
 
 
 class Flow:
-    """One direction. It calls `on_end` when the source has ended or the sink has gone.
+    """Moves bytes in one direction, and calls `on_end` when the source ends or the sink has gone.
 
-    With a length it moves that much and no more, and leaves the sink open.
+    It then shuts down the sink for writing. With a `length` it moves that many bytes and no more,
+    and leaves the sink open. Both sockets must be non-blocking.
     """
 
     def __init__(
         self,
-        loop: Loop,
+        loop: EventLoop,
         source: socket.socket,
         sink: socket.socket,
         on_end: Callable[[], object],
@@ -55,8 +56,9 @@ class Flow:
         self._loop, self._source, self._sink, self._on_end = loop, source.fileno(), sink, on_end
         self._length = length
         self._pipe: tuple[int, int] | None = None
-        self._stuck = 0
+        self._in_pipe = 0
         self.moved = 0
+        """How many bytes have reached the sink."""
         self._started = self.done = False
 
     def start(self) -> None:
@@ -64,11 +66,12 @@ class Flow:
         self._loop.add_reader(self._source, self._fill)
 
     def _fill(self) -> None:
+        """Move bytes from the source into a pipe and on. If the sink is full, wait for it."""
         try:
             self._pipe = _take_pipe()
             size = _PIPE_SIZE if self._length is None else self._length - self.moved
-            self._stuck = os.splice(self._source, self._pipe[1], size, flags=_FLAGS)
-            if not self._stuck:
+            self._in_pipe = os.splice(self._source, self._pipe[1], size, flags=_FLAGS)
+            if not self._in_pipe:
                 self._end()
             elif not self._drain():
                 self._loop.remove_reader(self._source)
@@ -81,16 +84,18 @@ class Flow:
             self._end()
 
     def _drain(self) -> bool:
+        """Move what is in the pipe to the sink, and return whether the pipe is now empty."""
         assert self._pipe
         with suppress(BlockingIOError):
-            sent = os.splice(self._pipe[0], self._sink.fileno(), self._stuck, flags=_FLAGS)
-            self._stuck -= sent
+            sent = os.splice(self._pipe[0], self._sink.fileno(), self._in_pipe, flags=_FLAGS)
+            self._in_pipe -= sent
             self.moved += sent
-        if not self._stuck:
+        if not self._in_pipe:
             self._release_pipe()
-        return not self._stuck
+        return not self._in_pipe
 
     def _resume(self) -> None:
+        """Write on to a sink that was full, and read the source again once the pipe is empty."""
         try:
             if self._drain():
                 self._loop.remove_writer(self._sink.fileno())
@@ -101,8 +106,9 @@ class Flow:
             self._end()
 
     def _release_pipe(self) -> None:
+        """Keep the pipe for another flow if it is empty and few are spare, or else close it."""
         pipe, self._pipe = self._pipe, None
-        if pipe and not self._stuck and len(_spare_pipes) < _MAX_SPARE_PIPES:
+        if pipe and not self._in_pipe and len(_spare_pipes) < _MAX_SPARE_PIPES:
             _spare_pipes.append(pipe)
         elif pipe:
             os.close(pipe[0])
@@ -116,6 +122,7 @@ class Flow:
         self._on_end()
 
     def stop(self) -> None:
+        """Stop moving bytes, without calling `on_end` or shutting down the sink."""
         if self._started and not self.done:
             self.done = True
             self._loop.remove_reader(self._source)
@@ -124,11 +131,14 @@ class Flow:
 
 
 class Relay:
-    """Calls `on_end` once both directions have ended. The caller closes the sockets."""
+    """Moves bytes both ways, and calls `on_end` once both flows have ended.
+
+    `up` is the flow from the client to the server. The caller closes the sockets.
+    """
 
     def __init__(
         self,
-        loop: Loop,
+        loop: EventLoop,
         client: socket.socket,
         server: socket.socket,
         on_end: Callable[[], object],

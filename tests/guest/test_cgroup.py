@@ -11,6 +11,8 @@ def test_the_counters_of_cgroup_v2(tmp_path):
 
     (tmp_path / "memory.max").write_text(f"{512 << 20}\n")
     (tmp_path / "pids.max").write_text("256\n")
+    for name in ("memory.current", "memory.stat", "cpu.stat"):
+        (tmp_path / name).touch()
     write(1, 0, 3)
     cgroup = Cgroup(str(tmp_path))
     before = cgroup.counts()

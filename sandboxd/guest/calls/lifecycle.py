@@ -1,113 +1,99 @@
-"""The daemon's calls about the sandbox as a whole: its use of resources, deep sleep and ports."""
-
-from __future__ import annotations
+"""The daemon's calls about the sandbox as a whole: its notices, use of resources and deep sleep."""
 
 import os
-import socket
-import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
-from ...protocol.layout import PROXY_PORT, SAVED_VARIABLES
-from ...transfer.relay import Relay
+from ...protocol.layout import SAVED_VARIABLES
 from ..commands.interpreter import Interpreter
 from ..commands.supervisor import Supervisor
-from ..limits.monitor import Monitor
+from ..limits.activity import Activity
 from ..limits.quota import Quota
-from ..link.connection import Connection, Hangup, Refused, readable
-from ..network import redirect, sockets
-from ..system import families
+from ..link.connection import Connection, readable
+from ..system import processes
 from ..system.cgroup import Cgroup
-from ..system.loop import Loop
 
 _FRESH_SECONDS = 10
 _MOST_SAVED, _SPARE = 3 << 30, 1 << 20
+"""The most bytes that saved variables may take, and what they leave free below the disk limit."""
 
 
-class LifeCalls:
+class LifecycleCalls:
+    """The calls with which the daemon decides on sleep, and prepares for it."""
+
     def __init__(
         self,
-        loop: Loop,
         supervisor: Supervisor,
         python: Interpreter,
-        monitor: Monitor,
+        cgroup: Cgroup,
+        activity: Activity,
         quota: Quota,
         owner_note: int,
     ) -> None:
-        self._owner_note, self._owner = owner_note, ""
-        self._loop, self._supervisor, self._python = loop, supervisor, python
-        self._monitor, self._quota, self._cgroup = monitor, quota, Cgroup()
+        """`owner_note` is the descriptor of the file OWNER_NOTE, which only root can open."""
+        self._supervisor, self._python, self._owner_note = supervisor, python, owner_note
+        self._cgroup, self._activity, self._quota = cgroup, activity, quota
+        self._owner = ""
 
-    def calls(self) -> list[Callable[..., object]]:
-        return [self.announce, self.usage, self.save_variables, self.hibernate, self.connect]
-
-    def announce(self, _: Connection, notices: list[str]) -> object:
+    def announce(self, _: Connection, notices: list[str]) -> None:
+        """Add these notices to the result of the next command."""
         for notice in notices:
             self._supervisor.announce(notice)
-        return {}
 
     def usage(self, _: Connection, disk: bool, owner: str) -> object:
+        """Answer with the use of memory, CPU and disk, and how long the sandbox has been idle.
+
+        With `disk`, the files are measured unless they were just now. `owner` is workspace/thread,
+        and is noted in the container so that a daemon without its record can name it.
+        """
         if owner != self._owner:
             with suppress(OSError):  # The disk is full.
                 os.ftruncate(self._owner_note, os.pwrite(self._owner_note, owner.encode(), 0))
                 self._owner = owner
-        now, quota = time.monotonic(), self._quota
-        if disk and (not quota.measured_at or now - quota.measured_at > _FRESH_SECONDS):
+        quota = self._quota
+        is_fresh = quota.measured_at and time.monotonic() - quota.measured_at <= _FRESH_SECONDS
+        if disk and not is_fresh:
             quota.measure()
         return {
             "memory": self._cgroup.memory(),
-            "cpu": self._monitor.cpu,
+            "cpu": self._activity.cpu,
             "disk": quota.used if quota.measured_at else None,
             "since_command": self._supervisor.idle_seconds(),
-            "since_work": self._monitor.seconds_at_rest(),
+            "since_work": self._activity.seconds_at_rest(),
         }
 
     def _save(self, path: str) -> list[str] | None:
-        """Within the disk limit, as passing it would harm the sandbox's other processes."""
+        """Save the Python variables as `Interpreter.save` does, within the disk limit.
+
+        Passing the limit would harm the sandbox's other processes.
+        """
         if not self._python.pid:
             return None
         return self._python.save(path, max(0, self._quota.room_for(_MOST_SAVED) - _SPARE))
 
     def save_variables(self, _: Connection, path: str) -> object:
-        """Where they are, for a copy of the sandbox, and what is left out."""
+        """Save the Python variables for a checkpoint, and answer with their path and notices.
+
+        If no interpreter runs, the path is that of the variables from the last deep sleep, if any.
+        """
         left_out = self._save(path)
         path = SAVED_VARIABLES if left_out is None else path
         return {"path": path if os.path.exists(path) else None, "notices": left_out or []}
 
-    def hibernate(self, connection: Connection, cause: str) -> object:
-        """Save the variables and end all processes. `cause` begins a sentence: "Deep sleep".
+    def hibernate(self, connection: Connection, cause: str) -> list[str]:
+        """Save the variables, end all processes, and answer with the notices for the next result.
 
-        The answer is what the next result must say.
+        `cause` is the subject of those notices, such as "Deep sleep".
         """
         notices = self._supervisor.take_notices() + self._python.take_notices()
         notices += self._save(SAVED_VARIABLES) or []
-        others = (pid for pid in families.processes() if pid != self._python.pid)
-        lines = list(dict.fromkeys(filter(None, map(sockets.command_line, others))))
+        others = (pid for pid in processes.pids() if pid != self._python.pid)
+        lines = list(dict.fromkeys(filter(None, map(processes.command_line, others))))
         if lines:
             named = ", ".join(f"`{readable(line[:80])}`" for line in lines[:10])
-            more = f" and {len(lines) - 10} more" * (len(lines) > 10)
+            more = f" and {len(lines) - 10} more" if len(lines) > 10 else ""
             notices.append(f"{cause} ended these processes and their sockets: {named}{more}.")
         self._supervisor.end_all(f"{cause} ended this command.")
-        self._python.take_notices()  # That it has ended is no loss.
-        self.announce(connection, notices)  # They hold even if the container runs on.
+        self._python.take_notices()  # Drop the notice that the kernel has ended: it was saved.
+        self.announce(connection, notices)  # In case the container is not stopped after all.
         return notices
-
-    def connect(self, connection: Connection, port: int) -> object:
-        """From the first frame on, the connection is one to this port."""
-        try:
-            if port in (PROXY_PORT, redirect.PORT):
-                raise ConnectionRefusedError
-            server = socket.create_connection(("localhost", port), timeout=10)
-        except OSError:
-            raise Refused("conflict", f"Nothing in the sandbox listens on port {port}.") from None
-        with server:
-            connection.send_json({})
-            connection.flush()
-            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            for sock in (server, connection.sock):
-                sock.setblocking(False)
-            ended = threading.Event()
-            Relay(self._loop, connection.sock, server, ended.set).start()
-            ended.wait()
-        raise Hangup

@@ -1,7 +1,7 @@
-"""Makes files what a checkpoint holds. Steps that were cut off can be taken again from the start.
+"""Writes a checkpoint's files back, by taking the steps that the daemon sends, one for each path.
 
-The steps may come from a hostile archive, so none passes through a symbolic link, and root's
-rights are used only where the template allows root.
+Steps that were cut off can be taken again from the start. They may come from a hostile archive, so
+none passes through a symbolic link, and root's rights are used only where the template allows root.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import stat
 from contextlib import suppress
 from io import FileIO
 
-from ...protocol.frames import END
 from ...protocol.layout import DELETED_FROM_IMAGE
 from ...transfer.disk import CHUNK, failure
 from ..link.connection import Connection, from_link, readable
@@ -23,24 +22,25 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_OF_THE_HOST = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-_MOST_NAMED = 20
+_HOST_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""The errors that are not one path's fault, and so fail the whole call."""
+_MOST_FAILURES = 20
 _NEVER_WRITTEN = ("/dev/", "/proc/", "/run/sandboxd", "/sys/", "//")
 
 
 class _Content:
-    """The bytes that follow a step."""
+    """Reads the `length` bytes of content that follow a step, across frames."""
 
     def __init__(self, connection: Connection, length: int) -> None:
-        self._connection, self._to_come = connection, length
+        self._connection, self._unreceived = connection, length
         self._rest = memoryview(b"")
 
     def read(self, size: int) -> bytes:
         parts = []
-        while size and (self._rest or self._to_come > 0):
+        while size and (self._rest or self._unreceived > 0):
             if not self._rest:
                 self._rest = memoryview(self._connection.receive()[1])
-                self._to_come -= len(self._rest)
+                self._unreceived -= len(self._rest)
             parts.append(self._rest[:size])
             self._rest, size = self._rest[size:], size - len(parts[-1])
         return b"".join(parts)
@@ -51,47 +51,52 @@ class _Content:
 
 
 class Applier:
+    """Takes the steps of one restore. Their relative paths are below `root`."""
+
     def __init__(self, root: str, sets_owners: bool) -> None:
         self._root, self._sets_owners = root, sets_owners
         self._directories: list[tuple[str, dict[str, Any]]] = []
+        """The directories whose mode and time are set last, once nothing more changes in them."""
         self._real_directories: set[str] = set()
         self.failures: list[str] = []
         """The first few paths that could not be put back, each with its cause."""
 
     def clear(self) -> None:
-        _open_directory(self._root)
+        """Remove all that can be removed below the root."""
+        _make_writable_directory(self._root)
         for name in os.listdir(self._root):
             with suppress(OSError):
                 _remove_all(os.path.join(self._root, name))
 
     def run(self, connection: Connection) -> None:
-        """Steps come in the order in which to take them. One without a kind is a removal."""
-        _open_directory(self._root)
-        while (frame := connection.receive())[0] != END:
-            step = json.loads(frame[1])
+        """Take each step that the daemon sends, in order. A step without a kind is a removal."""
+        _make_writable_directory(self._root)
+        for payload in connection.data():
+            step = json.loads(payload)
             content = _Content(connection, step["length"])
             if step["path"] == DELETED_FROM_IMAGE:
                 for name in filter(None, content.read(step["length"]).split(b"\0")):
-                    self._attempt(os.fsdecode(name), {"kind": "deleted"}, content)
+                    self._try_step(os.fsdecode(name), {"kind": "deleted"}, content)
             else:
-                self._attempt(os.path.join(self._root, from_link(step["path"])), step, content)
+                self._try_step(os.path.join(self._root, from_link(step["path"])), step, content)
             content.skip_rest()
         for path, step in reversed(self._directories):
             with suppress(OSError):  # It has been replaced since, or is root's.
                 if self._is_reached_directly(path) and stat.S_ISDIR(os.lstat(path).st_mode):
                     self._set_attributes(path, step)
 
-    def _attempt(self, path: str, step: dict[str, Any], content: _Content) -> None:
+    def _try_step(self, path: str, step: dict[str, Any], content: _Content) -> None:
+        """Take a step. If it fails for a reason of its own, note that and go on."""
         try:
-            self._take(path, step, content)
+            self._take_step(path, step, content)
         except OSError as error:
-            if error.errno in _OF_THE_HOST:
+            if error.errno in _HOST_ERRORS:
                 raise
-            if len(self.failures) < _MOST_NAMED:
+            if len(self.failures) < _MOST_FAILURES:
                 self.failures.append(f"{readable(path)[-200:]} ({error.strerror})")
 
     def _is_reached_directly(self, path: str) -> bool:
-        """Whether all above this path are directories, and none is a link."""
+        """Return whether every path above this one is a directory, and none is a link."""
         unknown = []
         while (path := os.path.dirname(path)) != "/" and path not in self._real_directories:
             unknown.append(path)
@@ -101,7 +106,11 @@ class Applier:
             self._real_directories.add(directory)
         return True
 
-    def _take(self, path: str, step: dict[str, Any], content: _Content) -> None:
+    def _take_step(self, path: str, step: dict[str, Any], content: _Content) -> None:
+        """Make one path what the step says.
+
+        A step that `is_around` only makes writable a directory in which later steps make changes.
+        """
         kind = step["kind"]
         if path.startswith(_NEVER_WRITTEN) or path != os.path.normpath(path):
             raise failure(errno.EPERM, path)
@@ -116,7 +125,7 @@ class Applier:
         elif kind == "deleted":
             _remove_all(path)
         elif kind == "directory":
-            _open_directory(path)
+            _make_writable_directory(path)
             self._directories.append((path, step))
         elif kind == "symlink":
             _remove_all(path)
@@ -142,6 +151,7 @@ class Applier:
 
 
 def _create(path: str) -> int:
+    """Open an empty file at `path` for writing, in place of whatever is there."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         return os.open(path, flags | os.O_EXCL, 0o600)
@@ -152,6 +162,7 @@ def _create(path: str) -> int:
 
 
 def _write(file: FileIO, path: str, step: dict[str, Any], content: _Content) -> None:
+    """Write a step's content into its file, leaving holes where a sparse file has them."""
     if step["sparse"]:
         file.truncate(step["size"])
         for offset, data in sparse.decode(content.read, step["size"], path):
@@ -167,8 +178,8 @@ def _write_all(file: FileIO, data: bytes) -> None:
         data = data[file.write(data) :]
 
 
-def _open_directory(path: str) -> None:
-    """Make it if need be, and let us change what is in it."""
+def _make_writable_directory(path: str) -> None:
+    """Make `path` a directory if it is not one, and let us change what is in it."""
     try:
         mode = os.lstat(path).st_mode
     except FileNotFoundError:
@@ -182,7 +193,10 @@ def _open_directory(path: str) -> None:
 
 
 def _remove(path: str) -> None:
-    """A directory stays if it holds what no checkpoint can, such as a socket."""
+    """Remove a file or an empty directory.
+
+    A directory stays if it still holds something, such as a socket, which no checkpoint can hold.
+    """
     try:
         (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
     except OSError as error:
@@ -191,13 +205,14 @@ def _remove(path: str) -> None:
 
 
 def _remove_all(path: str) -> None:
+    """Remove a path and all below it, whatever the modes, without recursion or following links."""
     try:
         is_directory = stat.S_ISDIR(os.lstat(path).st_mode)
     except (FileNotFoundError, NotADirectoryError):
         return
     directories = [path] if is_directory else []
     for directory in directories:  # It grows as we go, parents first.
-        _open_directory(directory)
+        _make_writable_directory(directory)
         for entry in list(os.scandir(directory)):
             if entry.is_dir(follow_symlinks=False):
                 directories.append(entry.path)

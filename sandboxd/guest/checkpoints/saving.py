@@ -1,13 +1,11 @@
 """Sends the daemon what has changed in a tree of files since its last checkpoint."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from io import FileIO
 
 from ...protocol.frames import DATA
@@ -21,30 +19,40 @@ _LONGEST_PATH = 4000  # With the home directory before it, a path must fit the k
 _CLOCK_STEP = 0.02  # A file this new could change again without its ctime changing.
 _FEW_FILES, _FEW_BYTES = 2000, 16 << 20
 _UNFINISHED = re.compile(r"\.sandboxd-[0-9a-f]{12}\.part")
+"""Matches the name of a file that the guest is still writing. See `temporary_beside`."""
 
 
-class Tree:
-    """A relative path is below `root`."""
+class TrackedTree:
+    """Remembers a tree's stamps as the daemon last got them, and sends the files that differ."""
 
     def __init__(self, root: str, scan: Callable[[], Stamps], is_shared: bool = False) -> None:
-        """`is_shared` says that processes of other sandboxes can map its files."""
-        self._root, self._scan, self._is_shared = root, scan, is_shared
+        """`scan` returns the tree's present stamps. Its relative paths are below `root`.
+
+        `is_shared` says that processes of other sandboxes can map the tree's files.
+        """
+        self.root, self._scan, self._is_shared = root, scan, is_shared
         self.token: str | None = None
-        """The daemon's name for the state that the stamps describe."""
+        """The daemon's name for the state that the stamps describe, or None if it has none."""
         self._stamps: Stamps = {}
         self._changed: list[tuple[str, str]] = []
         self._gone: list[str] = []
         self._maps_are_flushed = False
 
     def load(self, stamps: list[tuple[str, int]], token: str) -> None:
-        self._stamps, self.token = {}, token
+        """Take the daemon's stamps, by path, as the state that `token` names."""
+        self._stamps = {}
+        self.token = token
         for path, stamp in stamps:
             directory, name = os.path.split(from_link(path))
             self._stamps.setdefault(directory, {})[name] = stamp
 
     def find_changes(self) -> bool:
-        """Call while the files are held still. True if the changes are few enough to send now."""
-        self.token, old = None, self._stamps
+        """Scan for changes, and return whether they are few enough to send during this hold.
+
+        Call this while the files are held still.
+        """
+        self.token = None
+        old = self._stamps
         self._maps_are_flushed = scanning.flush_memory_maps() and not self._is_shared
         self._stamps = self._scan()
         self._changed, self._gone = scanning.differences(old, self._stamps)
@@ -57,25 +65,25 @@ class Tree:
         total = 0
         for directory, name in self._changed:
             with suppress(OSError):
-                total += os.lstat(os.path.join(self._root, directory, name)).st_blocks * 512
+                total += os.lstat(os.path.join(self.root, directory, name)).st_blocks * 512
         return total
 
     def send_changes(self, connection: Connection, token: str, is_held: bool) -> None:
-        """An entry for each change that was found, with a file's content after it.
+        """Send an entry for each change that was found, and after a file's entry its content.
 
         Unless the files are held still, one that has changed again is left for the next round.
         """
         first_names: dict[tuple[int, int], object] = {}
         for directory, name in self._changed:
-            path, stamps = os.path.join(directory, name), self._stamps[directory]
-            if not (
-                _UNFINISHED.fullmatch(name) or path.startswith((STDIN_PREFIX, SAVED_VARIABLES))
-            ):
-                expected = None if is_held else stamps[name]
-                stamps[name] = self._send(connection, path, expected, first_names)
+            path = os.path.join(directory, name)
+            if _UNFINISHED.fullmatch(name) or path.startswith((STDIN_PREFIX, SAVED_VARIABLES)):
+                continue
+            expected = None if is_held else self._stamps[directory][name]
+            self._stamps[directory][name] = self._send(connection, path, expected, first_names)
         for path in self._gone:
             connection.send_json({"path": to_link(path)})
-        self._changed, self._gone, self.token = [], [], token
+        self._changed, self._gone = [], []
+        self.token = token
 
     def _send(
         self,
@@ -84,9 +92,13 @@ class Tree:
         expected: int | None,
         first_names: dict[tuple[int, int], object],
     ) -> int:
-        """Return the stamp to remember."""
-        entry, status, file = _describe(os.path.join(self._root, path), to_link(path))
-        try:
+        """Send one path's entry and content, and return the stamp to remember for it.
+
+        Nothing is sent if a stamp is `expected` and the file has another. `first_names` has the
+        path under which each file with several names was first sent, by its device and inode.
+        """
+        entry, status, file = _describe(os.path.join(self.root, path), to_link(path))
+        with file or nullcontext():
             if expected is not None and not (status and stamp_of(status) == expected):
                 return UNSURE
             is_settled = status and status.st_ctime_ns < time.time_ns() - _CLOCK_STEP * 1e9
@@ -102,15 +114,12 @@ class Tree:
                 for data in read(file, status.st_size):
                     connection.send(DATA, data)
             return stamp
-        finally:
-            if file:
-                file.close()
 
 
 def _describe(
     path: str, name_on_link: str
 ) -> tuple[dict[str, object], os.stat_result | None, FileIO | None]:
-    """The entry for a path, its status if it exists, and the open file if it is one."""
+    """Return a path's entry, its status if that can be read, and the open file if it is regular."""
     entry: dict[str, object] = {"path": name_on_link, "kind": "other"}
     if len(name_on_link) > _LONGEST_PATH:
         return entry, None, None
@@ -122,7 +131,8 @@ def _describe(
             status = os.fstat(file.fileno())  # The name may lead elsewhere by now.
             entry |= {"kind": "file", "size": status.st_size}
             entry["sparse"] = sparse.has_holes(file, status)
-            entry["link"] = _link_of(status)
+            # The names of one file share this number. A file with one name has 0.
+            entry["link"] = status.st_ino % (1 << 62) + 1 if status.st_nlink > 1 else 0
         elif stat.S_ISLNK(status.st_mode):
             entry |= {"target": to_link(os.readlink(path)), "kind": "symlink"}
         elif stat.S_ISDIR(status.st_mode):
@@ -133,8 +143,3 @@ def _describe(
         return {"path": name_on_link, "kind": "other"}, None, None
     entry |= {"mode": status.st_mode & 0o7777, "mtime": status.st_mtime_ns}
     return entry | {"uid": status.st_uid, "gid": status.st_gid}, status, file
-
-
-def _link_of(status: os.stat_result) -> int:
-    """A number that the names of one file have in common, or 0 for a file with one name."""
-    return status.st_ino % (1 << 62) + 1 if status.st_nlink > 1 else 0

@@ -1,6 +1,4 @@
-"""Finds what has changed in a tree of files, by a stamp for each."""
-
-from __future__ import annotations
+"""Finds what has changed in a tree of files, by comparing each file's stamp with its last."""
 
 import errno
 import os
@@ -9,28 +7,30 @@ from contextlib import suppress
 
 from ...protocol.layout import HOME, PROJECT, SCRATCH
 from ..limits.quota import untouched_before
-from ..system import families, privileges, trust
+from ..network import trust
+from ..system import privileges, processes
 
 UNSURE = 0
-"""No file's stamp, so the file is looked at again next time."""
+"""A stamp that matches no file, so that the file is sent again next time."""
 
 Stamps = dict[str, dict[str, int]]
-"""By directory and name."""
+"""The stamp of each file, by its directory and then by its name."""
 
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.ENAMETOOLONG)
-# The engine and the guest make these anew in each container.
 _NOT_KEPT = {
     *(HOME, "/dev", "/opt/sandboxd", "/proc", "/run", "/sys", "/tmp/.ipython"),
     *("/etc/hostname", "/etc/hosts", "/etc/resolv.conf", *trust.FILES),
 }
+"""What `Outside` skips: the working files, and what is made anew in each container."""
 
 
 def stamp_of(status: os.stat_result) -> int:
+    """Return a file's stamp: a number that changes whenever the file is changed or replaced."""
     return hash((status.st_ctime_ns, status.st_ino))
 
 
-def _look(path: str) -> list[tuple[str, os.stat_result]]:
-    """This is nearly all of a checkpoint's time."""
+def _list(path: str) -> list[tuple[str, os.stat_result]]:
+    """Return a directory's names with their status. This is nearly all of a checkpoint's time."""
     listing = []
     fd = os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
@@ -44,9 +44,10 @@ def _look(path: str) -> list[tuple[str, os.stat_result]]:
     return listing
 
 
-def _look_if_there(path: str) -> list[tuple[str, os.stat_result]]:
+def _list_if_there(path: str) -> list[tuple[str, os.stat_result]]:
+    """List a directory as `_list` does, but take one that cannot be reached as empty."""
     try:
-        return _look(path)
+        return _list(path)
     except OSError as error:
         if error.errno not in _GONE:
             raise
@@ -54,40 +55,46 @@ def _look_if_there(path: str) -> list[tuple[str, os.stat_result]]:
 
 
 def scan(root: str) -> Stamps:
-    """All that is below `root`, by relative paths."""
+    """Return the stamps of all that is below `root`. The directories are relative to `root`."""
     found: Stamps = {}
     pending = [""]
     while pending:
         directory = pending.pop()
         stamps = found[directory] = {}
-        for name, status in _look_if_there(f"{root}/{directory}") if directory else _look(root):
+        for name, status in _list_if_there(f"{root}/{directory}") if directory else _list(root):
             stamps[name] = stamp_of(status)
-            if status.st_mode & 0o170000 == stat.S_IFDIR:
+            if stat.S_ISDIR(status.st_mode):
                 pending.append(os.path.join(directory, name))
     return found
 
 
 class Outside:
-    """All outside the volumes that has changed since the container's first start."""
+    """The container's files outside its volumes. Those older than `first_start` are the image's."""
 
-    def __init__(self, born: int) -> None:
-        self._born = born
-        self._names: dict[str, list[str]] = {}  # In each changed directory, at the last scan.
+    def __init__(self, first_start: int) -> None:
+        self._first_start = first_start
+        self._names: dict[str, list[str]] = {}
+        """The names in each directory that has changed, as of the last scan."""
 
     def scan(self) -> Stamps:
-        born, root, self._names = self._born, os.lstat("/"), {}
+        """Return the stamps of all that has changed since the container's first start."""
+        first_start = self._first_start
+        root = os.lstat("/")
+        self._names = {}
         not_kept = _NOT_KEPT | ({PROJECT} if os.path.ismount(PROJECT) else set())
-        found: Stamps = {"/": {"": stamp_of(root)} if root.st_ctime_ns > born else {}}
-        untouched, pending = untouched_before(born), [("/", root)]
+        found: Stamps = {"/": {"": stamp_of(root)} if root.st_ctime_ns > first_start else {}}
+        untouched = untouched_before(first_start)
+        pending = [("/", root)]
         while pending:
-            directory, own = pending.pop()
-            stamps, listing = found.setdefault(directory, {}), _look_if_there(directory)
-            if own.st_ctime_ns > born and directory not in SCRATCH:
+            directory, own_status = pending.pop()
+            stamps = found.setdefault(directory, {})
+            listing = _list_if_there(directory)
+            if own_status.st_ctime_ns > first_start and directory not in SCRATCH:
                 self._names[directory] = [name for name, _ in listing]
             for name, status in listing:
                 if (path := os.path.join(directory, name)) in not_kept:
                     continue
-                if status.st_ctime_ns > born and path not in SCRATCH:
+                if status.st_ctime_ns > first_start and path not in SCRATCH:
                     stamps[name] = stamp_of(status)
                 # A volume that the image declares is no part of the overlay.
                 may_hold_changes = status.st_ctime_ns >= untouched or status.st_dev != root.st_dev
@@ -96,8 +103,12 @@ class Outside:
         return found
 
     def deleted(self, image: bytes) -> list[str]:
-        """The image's paths that the last scan did not find. `image` is from `list_image`."""
-        fields, paths = os.fsdecode(image).split("\0"), []
+        """Return the paths of the image that the last scan did not find.
+
+        `image` lists each directory of the image: its path, NUL, its names joined by `/`, NUL.
+        """
+        fields = os.fsdecode(image).split("\0")
+        paths = []
         for directory, names in zip(fields[::2], fields[1::2], strict=False):
             if directory in self._names:
                 missing = set(filter(None, names.split("/"))).difference(self._names[directory])
@@ -106,7 +117,7 @@ class Outside:
 
 
 def differences(old: Stamps, new: Stamps) -> tuple[list[tuple[str, str]], list[str]]:
-    """The directory and name of each file that is new or changed, and the paths that have gone."""
+    """Return the directory and name of each new or changed file, and the paths that have gone."""
     changed, gone = [], []
     for directory in new.keys() | old.keys():
         before, after = old.get(directory, {}), new.get(directory, {})
@@ -117,12 +128,13 @@ def differences(old: Stamps, new: Stamps) -> tuple[list[tuple[str, str]], list[s
 
 
 def flush_memory_maps() -> bool:
-    """Write out the files that are mapped for writing. False if some may have been missed.
+    """Write out the files that are mapped for writing. Return False if some may have been missed.
 
-    A write through a map changes a file's ctime only if its page was clean. After this all are.
+    A write through a map changes a file's ctime only if its page was clean. After this, all are.
     """
-    paths, is_complete = set(), True
-    for pid in families.processes():
+    paths = set()
+    is_complete = True
+    for pid in processes.pids():
         try:
             with open(f"/proc/{pid}/maps", "rb") as maps:
                 shared = [line for line in maps if b" rw-s " in line or b" rwxs " in line]
@@ -139,8 +151,8 @@ def flush_memory_maps() -> bool:
 
 
 def _flush(path: bytes) -> bool:
-    """False for a file that no longer has this name. It may have another."""
-    with suppress(OSError), privileges.reading_all():
+    """Write out a mapped file. Return False if it cannot be, as when it now has another name."""
+    with suppress(OSError), privileges.reading_any_file():
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
             os.fdatasync(fd)

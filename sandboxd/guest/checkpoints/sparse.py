@@ -1,7 +1,5 @@
 """How a checkpoint stores a file with holes: each stretch of data behind its offset and length."""
 
-from __future__ import annotations
-
 import errno
 import os
 import struct
@@ -23,7 +21,9 @@ def has_holes(file: FileIO, status: os.stat_result) -> bool:
 
 
 def encode(file: FileIO, size: int) -> Iterator[bytes]:
-    fd, end = file.fileno(), 0
+    """Yield each stretch of data in the file's first `size` bytes, behind its offset and length."""
+    fd = file.fileno()
+    end = 0
     while end < size:
         try:
             start = os.lseek(fd, end, os.SEEK_DATA)
@@ -32,14 +32,19 @@ def encode(file: FileIO, size: int) -> Iterator[bytes]:
             if error.errno == errno.ENXIO:  # The rest is a hole.
                 return
             raise
-        start, end = start - start % _BLOCK, min(hole + -hole % _BLOCK, size)
+        start -= start % _BLOCK
+        end = min(hole + -hole % _BLOCK, size)  # Both are rounded outwards to whole blocks.
         for offset in range(start, end, CHUNK):
             data = os.pread(fd, min(CHUNK, end - offset), offset)
             yield _STRETCH.pack(offset, len(data)) + data
 
 
 def decode(read: Callable[[int], bytes], size: int, path: str) -> Iterator[tuple[int, bytes]]:
-    """Each offset with its data. Only whole blocks pass, so the file takes no more than came."""
+    """Yield the offset and the data of each stretch of an encoded file of `size` bytes.
+
+    Only whole blocks are accepted, so that the file takes no more of the disk than was sent. `path`
+    is for the error.
+    """
     while header := read(_STRETCH.size):
         offset, length = _STRETCH.unpack(header.ljust(_STRETCH.size, b"\xff"))
         end = offset + length

@@ -4,9 +4,6 @@ Bash reads this script from its stdin, so its command line is only `bash`, and `
 find the command's own text there. The command's stdin is descriptor 3.
 """
 
-# Installers add their lines to the end of ~/.bashrc, but Debian's begins by returning unless the
-# shell is interactive. So `source` and `.` are replaced by a function that reads past that point.
-# The part that came with the image only sets up prompts and colours, and is skipped for speed.
 _PRELUDE = r"""
 BASH_ARGV0=bash
 source() {
@@ -33,16 +30,25 @@ exit() { :; }
 unset -f exec exit
 unset _profile _read_bashrc
 """
+"""Bash code that reads the user's start-up files.
+
+Installers add their lines to the end of ~/.bashrc, but Debian's begins by returning unless the
+shell is interactive. So `source` and `.` are replaced by a function that reads past that point. The
+part that came with the image only sets up prompts and colours, and is skipped for speed.
+"""
 
 
 def _quoted(text: str) -> str:
-    """On one line, so that errors count lines from the command's first."""
+    """Quote text for bash on one line, so that errors count lines from the command's first."""
     return "$'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n") + "'"
 
 
-def script(command: str) -> bytes:
-    # In a file that a function reads, `declare` makes local variables. So most commands get
-    # bash's own `source` back.
+def login_script(command: str) -> bytes:
+    """Return the script that reads the start-up files and then runs `command`.
+
+    In a file that a function reads, `declare` makes local variables. So a command gets bash's own
+    `source` back, unless it seems to name a start-up file.
+    """
     names_a_start_up_file = "bashrc" in command or "profile" in command
     restore = "" if names_a_start_up_file else "unset -f source .; "
     return f"eval {_quoted(_PRELUDE)}; {restore}eval {_quoted(command)} <&3 3<&-\n".encode()

@@ -3,19 +3,21 @@
 from ...protocol.frames import MAX_PAYLOAD
 
 
-class Output:
-    """Keeps the first `head` bytes, and the last `tail` in a ring behind them."""
+class OutputBuffer:
+    """Keeps a stream's first `head` bytes, and its last `tail` bytes in a ring behind them."""
 
     def __init__(self, head: int, tail: int) -> None:
         self._head, self.tail = head, tail
         self._buffer = bytearray()
         self.size = 0
+        """How many bytes the stream has had in all, kept or not."""
 
     @property
     def memory(self) -> int:
         return len(self._buffer)
 
     def _position(self, offset: int) -> int:
+        """Return where in the buffer the byte at this offset of the stream belongs."""
         return offset if offset < self._head else self._head + (offset - self._head) % self.tail
 
     def append(self, data: bytes) -> None:
@@ -31,7 +33,7 @@ class Output:
             rest = rest[len(piece) :]
 
     def read(self, offset: int) -> tuple[int, bytearray]:
-        """The next kept bytes at or after `offset`, and where they begin."""
+        """Return the next kept bytes at or after `offset`, preceded by their own offset."""
         if not self._buffer:
             return max(offset, self.size), bytearray()
         tail_start = self.size - self.tail
@@ -44,3 +46,8 @@ class Output:
     def forget(self) -> None:
         """Free the memory. The size stays, so a reader learns what it missed."""
         self._buffer = bytearray()
+
+
+def stdout_and_stderr(most: int) -> list[OutputBuffer]:
+    """Return two buffers that each keep `most` bytes: half from the start, half from the end."""
+    return [OutputBuffer(most // 2, most - most // 2) for _ in range(2)]

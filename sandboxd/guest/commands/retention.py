@@ -1,6 +1,4 @@
-"""How many finished commands are remembered, and how much of their output."""
-
-from __future__ import annotations
+"""Bounds how many finished commands are remembered, and how much of their output."""
 
 from collections import deque
 
@@ -11,6 +9,8 @@ MAX_FINISHED_OUTPUT = 64 << 20
 
 
 class Retention:
+    """Drops the oldest finished commands from `commands`, the supervisor's table."""
+
     def __init__(self, commands: dict[str, Command]) -> None:
         self._commands = commands
         self._finished: deque[Command] = deque()
@@ -18,6 +18,7 @@ class Retention:
         self._kept_bytes = 0
 
     def add(self, command: Command) -> None:
+        """Remember a command that has just finished, and forget older ones to make room."""
         self._finished.append(command)
         if len(self._finished) > MAX_FINISHED:
             oldest = self._finished.popleft()
@@ -26,7 +27,7 @@ class Retention:
         self._keep_output(command)
 
     def _keep_output(self, command: Command) -> None:
-        """Within a budget, oldest out first. Output that someone is still reading stays."""
+        """Keep this command's output. Over budget, drop the oldest that nobody is reading."""
         if size := command.memory:
             self._kept_bytes += size
             self._keeping_output.append(command)

@@ -1,18 +1,18 @@
-"""Starts a command's first process. Callers take turns: this borrows process-wide state."""
-
-from __future__ import annotations
+"""Starts a command's first process, and opens its input or its terminal."""
 
 import fcntl
 import os
 import signal
-from contextlib import nullcontext, suppress
+import struct
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 
 from ...protocol.layout import HOME, PROXY_PORT
 from ...transfer.disk import open_regular
+from ..limits import sealing
 from ..link.connection import Refused
-from ..system import families, privileges, sealing
-from .login import script as login_script
+from ..system import families, privileges
+from .login import login_script
 
 _MAX_SCRIPT_ARGUMENT = 128 * 1024 - 1  # The kernel's MAX_ARG_STRLEN, less the final NUL.
 _NICENESS = 19  # Relative within the container. The guest must outrun a fork bomb.
@@ -34,6 +34,7 @@ class CannotRun(Exception):
 
 
 def memory_file(content: bytes) -> int:
+    """Return the descriptor of a new file in memory that holds `content`, at its start."""
     fd = os.memfd_create("sandboxd")
     with open(fd, "wb", closefd=False) as file:
         file.write(content)
@@ -42,6 +43,7 @@ def memory_file(content: bytes) -> int:
 
 
 def open_input(stdin: bytes | str) -> int:
+    """Return a descriptor from which to read these bytes, or the file at this path."""
     if isinstance(stdin, bytes):
         return memory_file(stdin) if stdin else os.open(os.devnull, os.O_RDONLY)
     with open_regular(stdin) as file:
@@ -49,6 +51,7 @@ def open_input(stdin: bytes | str) -> int:
 
 
 def open_terminal(rows: int, columns: int) -> tuple[int, int]:
+    """Open a pseudo-terminal, and return the descriptors of its master and its slave."""
     import termios
 
     master, slave = os.openpty()
@@ -60,18 +63,43 @@ def open_terminal(rows: int, columns: int) -> tuple[int, int]:
 
 
 def resize_terminal(master: int, rows: int, columns: int) -> None:
-    import struct
     import termios
 
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
 
+def _arguments_and_actions(
+    command: str | list[str], stdio: list[int], login: bool, clean_up: ExitStack
+) -> tuple[list[str], list[tuple[int | str, ...]]]:
+    """Return a command's argv, and the actions with which posix_spawn sets up its descriptors.
+
+    A script that is not passed as an argument goes into a file in memory, which `clean_up` closes.
+    """
+    actions: list[tuple[int | str, ...]]
+    if len(stdio) == 1:  # Opened by name after setsid, it becomes the controlling terminal.
+        actions = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(stdio[0]), os.O_RDWR, 0)]
+        actions += [(os.POSIX_SPAWN_DUP2, 0, target) for target in (1, 2)]
+    else:
+        actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)]
+    if isinstance(command, list):
+        return command, actions
+    if not login and len(command.encode()) <= _MAX_SCRIPT_ARGUMENT:
+        return ["/bin/bash", "-c", "--", command, "bash"], actions
+    script = memory_file(login_script(command) if login else command.encode())
+    clean_up.callback(os.close, script)
+    if login:
+        actions += [(os.POSIX_SPAWN_DUP2, 0, 3), (os.POSIX_SPAWN_DUP2, script, 0)]
+        return ["/bin/bash"], actions
+    actions.append((os.POSIX_SPAWN_DUP2, script, 3))
+    return ["/bin/bash", "-c", 'eval "$(</dev/fd/3)" 3<&-', "bash"], actions
+
+
 class Spawner:
+    """Starts processes. Use it under `lock`, as it changes the guest's own state for a moment."""
+
     def __init__(self) -> None:
-        # Opened while the guest is still root, which then owns its /proc entries.
+        """Make this while the guest is root: afterwards it cannot open its own /proc entries."""
         self._oom_score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
-        self.seals = False
-        """Whether new processes are kept from writing files."""
         common = {**os.environ, **_PROXY_VARIABLES, "SHELL": "/bin/bash"}
         common |= {name.upper(): value for name, value in _PROXY_VARIABLES.items()}
         self._environments = {
@@ -87,35 +115,24 @@ class Spawner:
         *,
         mark: int,
         env: dict[str, str],
-        cwd: str,
-        user: str,
+        cwd: str = "",
+        user: str = "user",
         login: bool = False,
+        sealed: bool = False,
     ) -> int:
-        """`stdio` is three descriptors, or a terminal alone."""
+        """Start a process in a session of its own, and return its id.
+
+        `command` is a script for bash, or a program and its arguments. `stdio` is three
+        descriptors, or one for a terminal. `mark` names the process's family, and `cwd` may be
+        relative to the home directory. With `login`, a script follows the user's start-up files.
+        With `sealed`, the process cannot write files.
+        """
         as_root = user == "root"
         if as_root and not privileges.root_allowed():
             raise Refused("forbidden", "This sandbox was made from a template that forbids root.")
-        actions: list[tuple[int | str, ...]]
-        if len(stdio) == 1:  # Opened by name after setsid, it becomes the controlling terminal.
-            actions = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(stdio[0]), os.O_RDWR, 0)]
-            actions += [(os.POSIX_SPAWN_DUP2, 0, target) for target in (1, 2)]
-        else:
-            actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)]
-
-        script = None
-        try:
-            if isinstance(command, list):
-                argv = command
-            elif login:
-                script = memory_file(login_script(command))
-                actions += [(os.POSIX_SPAWN_DUP2, 0, 3), (os.POSIX_SPAWN_DUP2, script, 0)]
-                argv = ["/bin/bash"]
-            elif len(text := command.encode()) <= _MAX_SCRIPT_ARGUMENT:
-                argv = ["/bin/bash", "-c", "--", command, "bash"]
-            else:
-                script = memory_file(text)
-                actions.append((os.POSIX_SPAWN_DUP2, script, 3))
-                argv = ["/bin/bash", "-c", 'eval "$(</dev/fd/3)" 3<&-', "bash"]
+        with ExitStack() as clean_up:
+            argv, actions = _arguments_and_actions(command, stdio, login, clean_up)
+            clean_up.callback(os.chdir, "/")
             try:
                 os.chdir(os.path.join(HOME, cwd))
             except PermissionError:
@@ -123,40 +140,27 @@ class Spawner:
                     raise
                 enter = 'cd -- "$0" && exec -- "$@"'  # The guest has the user's permissions only.
                 argv = ["/bin/bash", "-c", enter, os.path.join(HOME, cwd), *argv]
-            return self._execute(argv, self._environments[user] | env, actions, mark, as_root)
-        finally:
-            os.chdir("/")
-            if script is not None:
-                os.close(script)
-
-    def _execute(
-        self,
-        argv: list[str],
-        env: dict[str, str],
-        actions: list[tuple[int | str, ...]],
-        mark: int,
-        as_root: bool,
-    ) -> int:
-        os.putenv("PATH", env["PATH"])  # posix_spawnp searches its caller's PATH.
-        families.set_mark(0, mark)
-        os.write(self._oom_score, b"1000")  # Inherited: out of memory, the guest is killed last.
-        spawn = partial(
-            os.posix_spawnp,
-            argv[0],
-            argv,
-            env,
-            file_actions=actions,
-            resetids=as_root,
-            setsid=True,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
-        )
-        try:
-            with privileges.really_root() if as_root else nullcontext():
-                pid = sealing.sealed(spawn) if self.seals else spawn()
-        except OSError as error:
-            raise CannotRun(argv[0], error) from None
-        finally:
-            os.write(self._oom_score, b"0")
+            env = self._environments[user] | env
+            os.putenv("PATH", env["PATH"])  # posix_spawnp searches its caller's PATH.
+            families.set_mark(0, mark)
+            os.write(self._oom_score, b"1000")  # Inherited, so the OOM killer spares the guest.
+            spawn = partial(
+                os.posix_spawnp,
+                argv[0],
+                argv,
+                env,
+                file_actions=actions,
+                resetids=as_root,
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
+            )
+            try:
+                with privileges.real_ids_of_root() if as_root else nullcontext():
+                    pid = sealing.sealed(spawn) if sealed else spawn()
+            except OSError as error:
+                raise CannotRun(argv[0], error) from None
+            finally:
+                os.write(self._oom_score, b"0")
         with suppress(OSError):  # It has ended already, or is root's.
             os.setpriority(os.PRIO_PGRP, pid, _NICENESS)
         return pid

@@ -1,14 +1,15 @@
-"""A command's timeout, which stands still while one of its connections waits for a person."""
-
-from __future__ import annotations
+"""A command's timeout, which stands still during a checkpoint or a wait for a person's answer."""
 
 import time
 from collections.abc import Callable
 
 MAX_PAUSE = 600
+"""The most seconds by which pauses can delay one command's timeout, in all."""
 
 
 class Timer:
+    """A deadline that can be paused. Pauses nest: it runs again once each has been resumed."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self.deadline: float | None = None
@@ -24,7 +25,10 @@ class Timer:
         self.deadline = self._clock() + seconds
 
     def pause(self) -> None:
-        """The whole allowance is lent at once, so the bound holds even if no `resume` comes."""
+        """Stop the clock, by moving the deadline back by all the pause that is still allowed.
+
+        `resume` takes back what was not used. So the bound holds even if no `resume` comes.
+        """
         self._pauses += 1
         if self._pauses == 1 and self.deadline is not None:
             self._paused_at = self._clock()

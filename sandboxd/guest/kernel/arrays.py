@@ -1,6 +1,7 @@
-"""Saves a NumPy view as a place in the array that it looks at, and a memory map as its file."""
+"""Saves a NumPy view as a place in the array that it looks at, and a memory map as its file.
 
-from __future__ import annotations
+Saved files name the functions here, so their names are part of the format.
+"""
 
 import mmap
 import os
@@ -12,7 +13,10 @@ def _address(array: Any) -> int:
 
 
 def _owners(array: Any) -> tuple[Any, object]:
-    """The outermost array that has this one's memory, and whatever lends it to that one."""
+    """Return the array that owns this array's memory, and the object that lends it that memory.
+
+    These are called the root and the lender. A lender is, say, an mmap or a bytearray, or None.
+    """
     import numpy
 
     root, base = array, array.base
@@ -28,6 +32,7 @@ def _owners(array: Any) -> tuple[Any, object]:
 
 
 def _view(root: Any, kind: type, layout: dict[str, Any], is_writeable: bool) -> Any:
+    """Rebuild a saved view of the array `root`."""
     import numpy
 
     view: Any = numpy.ndarray(buffer=root.reshape(-1, order="A"), **layout).view(kind)
@@ -36,6 +41,7 @@ def _view(root: Any, kind: type, layout: dict[str, Any], is_writeable: bool) -> 
 
 
 def _map(path: str, mode: str, offset: int, size: int, layout: dict[str, Any]) -> Any:
+    """Rebuild a saved memory map, by mapping its file again."""
     import numpy
 
     if os.path.getsize(path) < offset + size:  # NumPy would fill it up with zeros.
@@ -44,6 +50,8 @@ def _map(path: str, mode: str, offset: int, size: int, layout: dict[str, Any]) -
 
 
 class _Use(NamedTuple):
+    """One place where an array was met while a variable was being saved."""
+
     variable: str
     array: Any
     is_copy: bool
@@ -54,15 +62,20 @@ class Views:
     """Reduces arrays for a pickler, and notes which of them had to become copies."""
 
     def __init__(self, largest: int, variables: set[int]) -> None:
-        """No view takes an array of more than `largest` bytes along. `variables` are ids."""
+        """`variables` has the id of each variable's value.
+
+        A view of an array of more than `largest` bytes is saved as a copy, without that array.
+        """
         self._largest, self._variables = largest, variables
         self.variable = ""
-        """The name of the one that is being saved."""
-        self._uses: dict[int, list[_Use]] = {}  # By the id of the array that has the memory.
+        """The name of the variable that is being saved, or "" while all are saved together."""
+        self._uses: dict[int, list[_Use]] = {}
+        """The arrays that were met, by the id of the array that owns their memory."""
         self._cut_from_lender: set[str] = set()
+        """The variables whose memory belonged to an mmap, or to a variable that is no array."""
 
     def detached(self) -> set[str]:
-        """The variables that have a copy where they shared memory with something else."""
+        """Return the variables that were saved as copies of memory that they used to share."""
         found = set(self._cut_from_lender)
         for uses in self._uses.values():
             if len({id(use.array) for use in uses}) > 1:
@@ -72,6 +85,7 @@ class Views:
         return found - {""}
 
     def reduce(self, array: Any, is_in_pandas: bool) -> Any:
+        """Return an array's value for `reducer_override`, and note how its memory is used."""
         root, lender = _owners(array)
         recipe = NotImplemented if is_in_pandas else self._recipe(array, root, lender)
         if self.variable:
@@ -81,6 +95,7 @@ class Views:
         return recipe
 
     def _recipe(self, array: Any, root: Any, lender: object) -> Any:
+        """Return how to rebuild an array as a view or a map, or NotImplemented to save a copy."""
         import numpy
 
         if is_file := _is_map_of_a_file(root, lender):
@@ -91,7 +106,8 @@ class Views:
                 return _map, (os.fspath(root.filename), mode, root.offset, root.nbytes, layout)
         elif isinstance(lender, mmap.mmap) or id(lender) in self._variables:
             is_private = getattr(root, "mode", None) == "c" or isinstance(lender, bytes | None)
-            self._cut_from_lender |= set() if is_private else {self.variable}
+            if not is_private:
+                self._cut_from_lender.add(self.variable)
         is_plain = type(array) in (numpy.ndarray, numpy.memmap, numpy.matrix, numpy.recarray)
         has_plain_items = array.size and not (array.dtype.hasobject or array.dtype.kind == "T")
         fits = root.flags.forc and (is_file or root.nbytes <= self._largest)
@@ -103,5 +119,6 @@ class Views:
 
 
 def _is_map_of_a_file(root: Any, lender: object) -> bool:
+    """Return whether an array is a shared memory map of a file that still exists."""
     is_shared = isinstance(lender, mmap.mmap) and getattr(root, "mode", None) in ("r", "r+", "w+")
     return is_shared and bool(root.filename) and os.path.isfile(root.filename)

@@ -1,6 +1,9 @@
-"""Serves the guest's requests, which come on stdin as a word and some descriptors."""
+"""Serves the guest's requests, which come on a socket that the kernel gets as its stdin.
 
-from __future__ import annotations
+A message with three descriptors runs a cell: they are the file with its code, its stdout and its
+stderr. Any other is the JSON `[path, room]`, and saves the variables. The kernel answers each, and
+sends one message at its start, with the notices from loading saved variables.
+"""
 
 import ctypes
 import json
@@ -21,19 +24,23 @@ _LINE_BUFFERED = 1
 
 
 def _flush() -> None:
+    """Flush Python's buffers of stdout and stderr, and those of the C library."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):  # A cell may have closed or replaced it.
             stream.flush()  # type: ignore[union-attr]
     _libc.fflush(None)
 
 
-def _run(shell: Shell, exchange: int, outputs: list[int], nowhere: int) -> bytes:
-    """The code comes in `exchange`, and what the cell displayed goes back in it."""
+def _run_cell(shell: Shell, cell_file: int, outputs: list[int], devnull: int) -> bytes:
+    """Run the code in `cell_file`, and replace it there with what the cell displayed.
+
+    `outputs` are the cell's stdout and stderr. Return b"1" if the cell raised, or else b"0".
+    """
     pid = os.getpid()
     for number, fd in enumerate(outputs, 1):
         os.dup2(fd, number)
         os.close(fd)
-    with open(exchange, "r+b", buffering=0) as file:
+    with open(cell_file, "r+b", buffering=0) as file:
         display = shell.run(file.read().decode())
         _flush()
         if os.getpid() != pid:  # The cell forked, and this is the child.
@@ -41,38 +48,42 @@ def _run(shell: Shell, exchange: int, outputs: list[int], nowhere: int) -> bytes
         text = json.dumps(display).encode()
         if len(text) > resource.getrlimit(resource.RLIMIT_FSIZE)[0]:  # The disk is full.
             text = json.dumps(display | {"outputs": [], "dropped": 1}).encode()
-        file.truncate(file.seek(0))
+        file.seek(0)
+        file.truncate()
         file.write(text)
     for number in (1, 2):
-        os.dup2(nowhere, number)
+        os.dup2(devnull, number)
     return b"1" if display["error"] else b"0"
 
 
 def _extend_path() -> None:
-    """The working directory, and where pip will install, between Python's modules and others'."""
+    """Add the working directory and pip's user directory to `sys.path`.
+
+    They come after the standard library, and before the installed packages.
+    """
     with suppress(OSError):  # Python would remember that it was missing.
         os.makedirs(site.getusersitepackages(), exist_ok=True)
-    first = next(
-        (n for n, path in enumerate(sys.path) if path.endswith("-packages")), len(sys.path)
-    )
+    installed = (n for n, path in enumerate(sys.path) if path.endswith("-packages"))
+    first = next(installed, len(sys.path))
     sys.path[first:first] = ["", site.getusersitepackages()]
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # Only a cell can be interrupted.
     guest = socket.socket(fileno=os.dup(0))
-    os.dup2(nowhere := os.open(os.devnull, os.O_RDWR), 0)
+    devnull = os.open(os.devnull, os.O_RDWR)
+    os.dup2(devnull, 0)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, _LINE_BUFFERED, 0)
     shell = Shell.make()
     _extend_path()
-    keeper = variables.Keeper(shell.user_ns)
-    guest.send(json.dumps(keeper.load(SAVED_VARIABLES)).encode())
+    saver = variables.VariableSaver(shell.user_ns)
+    guest.send(json.dumps(saver.load(SAVED_VARIABLES)).encode())
     while (message := socket.recv_fds(guest, 4096, 3))[0]:
-        word, fds = message[:2]
+        text, fds = message[:2]
         for fd in fds:
             os.set_inheritable(fd, False)
         if fds:
-            guest.send(_run(shell, fds[0], fds[1:], nowhere))
+            guest.send(_run_cell(shell, fds[0], fds[1:], devnull))
         else:
-            guest.send(json.dumps(keeper.save(*json.loads(word))).encode())
+            guest.send(json.dumps(saver.save(*json.loads(text))).encode())

@@ -3,8 +3,6 @@
 Saved files name the functions here and in arrays.py, so their names are part of the format.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import io
@@ -19,10 +17,11 @@ import cloudpickle
 from . import arrays
 
 _CACHED: Any = type(functools.cache(len))
+"""The type of a function that `functools.cache` or `lru_cache` has wrapped."""
 
 
 class _Recipe:
-    """Loads as what this result of a `__reduce__` describes."""
+    """Is pickled as `recipe`, a result of some `__reduce__`, and loads as what that describes."""
 
     def __init__(self, recipe: tuple[Any, ...]) -> None:
         self._recipe = recipe
@@ -40,10 +39,12 @@ class _Step:
 
 
 def _namespace(module: str = "__main__") -> dict[str, Any]:
+    """Return a module's globals, so that a loaded function shares them instead of a copy."""
     return vars(importlib.import_module(module))
 
 
 def _cached(parameters: dict[str, Any], function: Any) -> Any:
+    """Rebuild a function that `lru_cache` had wrapped, with an empty cache."""
     return functools.lru_cache(**parameters)(function)
 
 
@@ -56,11 +57,15 @@ def _fill_cell(cell: types.CellType, contents: tuple[object]) -> None:
 
 
 def _middle(_: object, value: object, __: object) -> object:
+    """Return the value that was pickled between two `_Step` marks."""
     return value
 
 
 def _modules_own(module: str, name: str, kind: type) -> object:
-    """The object that importing has made under this name, as the module's functions may have it."""
+    """Return the object that importing `module` makes under `name`, or else a blank `kind`.
+
+    The module's functions may hold that very object, so the saved state is put into it.
+    """
     namespace = _namespace(module)
     found = namespace.get(name)
     first_name = next((each for each, value in namespace.items() if value is found), None)
@@ -68,11 +73,14 @@ def _modules_own(module: str, name: str, kind: type) -> object:
 
 
 def _is_inside_of_pandas(kind: type) -> bool:
+    """Return whether this is one of the types in which pandas keeps a frame's arrays."""
     is_pandas = str(kind.__module__).partition(".")[0] == "pandas"
     return is_pandas and kind.__name__.endswith(("BlockManager", "Index"))
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles with protocol 5, and passes the memory of arrays to `on_buffer`."""
+
     def __init__(
         self,
         file: object,
@@ -80,15 +88,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         views: arrays.Views,
         in_modules: dict[int, str],
     ) -> None:
-        """`in_modules` has `module.name` for the data in the sandbox's own modules, by its id."""
+        """`in_modules` names the data in the sandbox's own modules as `module.name`, by its id."""
         super().__init__(file, protocol=5, buffer_callback=on_buffer)
-        self._views, self._in_modules, self._depth_in_pandas = views, in_modules, 0
+        self._views, self._in_modules = views, in_modules
+        self._depth_in_pandas = 0
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if isinstance(obj, io.TextIOWrapper) and obj not in (sys.stdout, sys.stderr):
             raise TypeError("a file")  # cloudpickle would turn it into a copy in memory.
-        if kind is _CACHED and obj.__module__ == "__main__":  # Or else only its name is saved.
+        if kind is _CACHED and obj.__module__ == "__main__":  # pickle would save only its name.
             return _cached, (obj.cache_parameters(), obj.__wrapped__)
         if kind is types.CellType:
             return self._reduce_cell(obj)
@@ -107,22 +116,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
     def _reduce_modules_own(self, obj: object) -> Any:
-        """A plain instance has its state put back into the one that the import makes."""
-        kind, methods = type(obj), ("__new__", "__reduce__", "__reduce_ex__")
+        """Reduce a plain instance in a module to load into the one that importing makes."""
+        kind = type(obj)
+        methods = ("__new__", "__reduce__", "__reduce_ex__")
         if any(getattr(kind, method) is not getattr(object, method) for method in methods):
             return NotImplemented
         module, _, name = self._in_modules[id(obj)].rpartition(".")
         return _modules_own, (module, name, kind), *obj.__reduce_ex__(5)[2:]
 
     def _reduce_cell(self, cell: types.CellType) -> Any:
-        """It is filled after it is made, as it may hold the function that it belongs to."""
+        """Reduce a closure's cell. It is filled after it is made, as it may hold its function."""
         try:
             return _empty_cell, (), (cell.cell_contents,), None, None, _fill_cell
         except ValueError:
             return _empty_cell, ()
 
     def _reduce_function(self, function: types.FunctionType) -> Any:
-        """cloudpickle would give it copies of its globals and of its closure."""
+        """Reduce a function so that it shares its globals and closure, which cloudpickle copies."""
         if (recipe := super().reducer_override(function)) is NotImplemented:
             return recipe  # It is saved by its name.
         make, (code, namespace, name, defaults, _), (attributes, slots), *rest = recipe

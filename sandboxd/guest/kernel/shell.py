@@ -26,6 +26,8 @@ _MAX_ERROR_TEXT = 20_000
 
 
 class _Collector:
+    """Holds what the running cell has displayed, within limits on its size and number."""
+
     def __init__(self) -> None:
         self.clear()
 
@@ -35,20 +37,23 @@ class _Collector:
         self._room = MAX_DISPLAY // 2  # JSON makes text longer.
 
     def start_again_if_full(self) -> None:
-        """Of an animation, the last frame matters most."""
+        """Drop all outputs if no more fit, as the last frame of an animation matters most."""
         if len(self.outputs) >= _MAX_OUTPUTS:
             dropped = self.dropped + len(self.outputs)
             self.clear()
             self.dropped = dropped
 
     def add(self, bundle: dict[str, Any], is_result: bool) -> None:
+        """Keep one output, given by MIME type. `is_result` marks the cell's last value."""
         data = {}
         for kind, value in bundle.items():
             if isinstance(value, bytes):
                 value = base64.b64encode(value).decode()
             elif not isinstance(value, str):  # Such as a plotly figure.
                 value = json.dumps(value, default=str, skipkeys=True)
-            data[str(kind)] = _encodable(_ends(value, 1 << 20) if kind == "text/plain" else value)
+            data[str(kind)] = _encodable(
+                _cut_middle(value, 1 << 20) if kind == "text/plain" else value
+            )
         size = sum(len(v) if v.isascii() else len(json.dumps(v)) for v in data.values())
         if size > self._room or (len(self.outputs) >= _MAX_OUTPUTS and not is_result):
             self.dropped += 1
@@ -61,27 +66,33 @@ _collector = _Collector()
 
 
 def _encodable(text: str) -> str:
+    """Replace the characters that UTF-8 cannot hold, which are lone surrogates."""
     return text.encode(errors="replace").decode()
 
 
-def _ends(text: str, most: int) -> str:
+def _cut_middle(text: str, most: int) -> str:
+    """Return the text with its middle cut out, if it has more than `most` characters."""
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n[... {len(text) - most} characters cut ...]\n{text[-most // 2 :]}"
 
 
-class _LastValue(DisplayHook):
+class _LastValueHook(DisplayHook):
+    """Collects the value of a cell's last expression."""
+
     def write_output_prompt(self) -> None:
-        pass
+        """Print no `Out[n]:` before the value."""
 
     def write_format_data(self, format_dict: dict[str, Any], md_dict: object = None) -> None:
         _collector.add(format_dict, is_result=True)
 
     def finish_displayhook(self) -> None:
-        pass
+        """Print no separator after the value."""
 
 
 class _Publisher(DisplayPublisher):
+    """Collects what a cell passes to `display`."""
+
     def publish(self, data: dict[str, Any], *_: Any, **__: Any) -> None:
         _collector.add(data, is_result=False)
 
@@ -90,7 +101,7 @@ class _Publisher(DisplayPublisher):
 
 
 class _NoBrowser(webbrowser.BaseBrowser):
-    """Without this, a library that shows its chart in a browser would fail in silence."""
+    """Says that there is no browser. A library that opens a chart in one would fail in silence."""
 
     def open(self, url: str, new: int = 0, autoraise: bool = True) -> bool:
         print(f"[The sandbox has no browser in which to open {url[:200]}]", file=sys.stderr)
@@ -98,7 +109,10 @@ class _NoBrowser(webbrowser.BaseBrowser):
 
 
 def _show_figures() -> None:
-    """After `matplotlib.use("Agg")`, which scripts often say, `show()` does nothing."""
+    """Collect matplotlib's open figures, if its own `show()` could not.
+
+    `show()` does nothing after `matplotlib.use("Agg")`, which scripts often say.
+    """
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot and pyplot.get_fignums() and "inline" not in pyplot.get_backend():
         for number in pyplot.get_fignums():
@@ -108,37 +122,42 @@ def _show_figures() -> None:
 
 
 def _describe(error: BaseException) -> dict[str, str]:
+    """Return an error's name, message and traceback, without IPython's own frames."""
     report = traceback.TracebackException.from_exception(error)
-    ours = os.path.dirname(IPython.__file__)
-    frames = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    ipython_directory = os.path.dirname(IPython.__file__)
+    frames = [frame for frame in report.stack if not frame.filename.startswith(ipython_directory)]
     report.stack = traceback.StackSummary.from_list(frames)
     texts = {"name": type(error).__name__, "message": str(report)}
     texts["traceback"] = "".join(report.format())
-    return {key: _encodable(_ends(text, _MAX_ERROR_TEXT)) for key, text in texts.items()}
+    return {key: _encodable(_cut_middle(text, _MAX_ERROR_TEXT)) for key, text in texts.items()}
 
 
 class Shell(InteractiveShell):
+    """The one IPython shell of the kernel. It keeps no history on disk, and prints no errors."""
+
     def system(self, command: str) -> None:
-        """`!command` writes straight to our output."""
+        """Run `!command` with its output going straight to the cell's, and report a failure."""
         self.system_raw(command)  # type: ignore[no-untyped-call]
         if exit_code := self.user_ns["_exit_code"]:
             print(f"[Exit code {exit_code}.]", file=sys.stderr)
 
     @classmethod
     def make(cls) -> Shell:
+        """Set up the process for cells, and return the shell."""
         os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
         webbrowser.register("none", _NoBrowser, _NoBrowser(), preferred=True)
         os.makedirs(directory := "/tmp/.ipython", exist_ok=True)  # Not among the working files.
         return cls.instance(
             config=Config({"HistoryManager": {"enabled": False}}),
             ipython_dir=directory,
-            cache_size=0,  # Or every value that was ever shown would stay in memory.
+            cache_size=0,  # A cache would keep every value that was ever shown in memory.
             colors="nocolor",
-            displayhook_class=_LastValue,
+            displayhook_class=_LastValueHook,
             display_pub_class=_Publisher,
         )
 
     def run(self, code: str) -> dict[str, object]:
+        """Run a cell, and return its displayed outputs, how many were dropped, and its error."""
         _collector.clear()
         error: BaseException | None
         try:
@@ -162,13 +181,13 @@ class Shell(InteractiveShell):
         raise SystemExit
 
     def enable_gui(self, gui: object = None) -> None:
-        """matplotlib asks for this."""
+        """Do nothing. matplotlib calls this, and IPython's own version raises."""
 
     def showtraceback(self, *_: Any, **__: Any) -> None:
-        """The error goes into the result."""
+        """Print nothing, because the error goes into the cell's result."""
 
     showsyntaxerror = showindentationerror = showtraceback
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
-        """IPython 9 would keep a copy of all that cells print."""
+        """Keep no copy of what cells print, as IPython 9 would."""
         return nullcontext()

@@ -1,11 +1,9 @@
-"""Saves and loads the interpreter's variables. The file never leaves sandboxes unpickled.
+"""Saves and loads the interpreter's variables. The file is never unpickled outside a sandbox.
 
-Variables are saved together, so that those which share objects still do. Each is also saved
-alone, which finds those that cannot be saved, and keeps the rest if one cannot be loaded. The
-memory of an array, and a long text, are in the file only once.
+Variables are saved together, so that those which share objects still do. Each is also saved alone,
+which finds those that cannot be saved, and keeps the rest if one cannot be loaded. The memory of an
+array, and a long text, are in the file only once.
 """
-
-from __future__ import annotations
 
 import functools
 import importlib
@@ -28,37 +26,45 @@ from ..system.cgroup import Cgroup
 from .arrays import Views
 
 MAX_VARIABLE, MAX_TOTAL = 256 << 20, 1 << 30
-# Where the pickler's helpers are now, by the module that older files name.
 _MOVED = {
     "guest.kernel.variables": f"{__package__}.pickling",
     "guest.kernel.pickling": f"{__package__}.pickling",
     "guest.kernel.arrays": f"{__package__}.arrays",
 }
-_FOOTER = struct.Struct("!Q")  # Where the index begins.
-_PYTHONS = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_exit_code|__(annotations|doc|warningregistry)__")
-_APART = "The others were {} one by one: any that shared an object have copies."
+"""Where the pickler's helpers are now, by the module that older files name."""
+_FOOTER = struct.Struct("!Q")
+"""The last bytes of the file, which hold the offset of its index."""
+_AUTOMATIC_NAMES = re.compile(
+    r"_{1,3}|_i{1,3}|_i?\d+|_exit_code|__(annotations|doc|warningregistry)__"
+)
+"""Matches the variables that Python and IPython set by themselves, which are not saved."""
+_ONE_BY_ONE = "The others were {} one by one: any that shared an object have copies."
 
 Buffer = tuple[int, int]
 """The offset and the length of an array's memory in the file."""
 
 
 class _Unpickler(pickle.Unpickler):
+    """Loads files that were saved before the pickler's helpers moved, as well as new ones."""
+
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(_MOVED.get(module, module), name)
 
 
 @functools.cache
 def _cgroup() -> Cgroup:
-    return Cgroup()  # It keeps files open.
+    """Return the one Cgroup of this process, as each keeps files open."""
+    return Cgroup()
 
 
 def _notices(text: str, causes: dict[str, str]) -> list[str]:
-    named = [
-        f"{name[:60]} ({cause[:100]})" if cause else name[:60] for name, cause in causes.items()
-    ]
-    more = f", and {len(named) - 20} more" * (len(named) > 20)
+    """Return a notice about the variables in `causes`, each with its reason, if there are any."""
+    if not causes:
+        return []
+    named = [f"{name[:60]} ({why[:100]})" if why else name[:60] for name, why in causes.items()]
+    more = f", and {len(named) - 20} more" if len(named) > 20 else ""
     text = f"Python variables that {text}: {', '.join(named[:20])}{more}."
-    return [text.encode(errors="replace").decode()] * bool(named)
+    return [text.encode(errors="replace").decode()]
 
 
 def _cause(error: BaseException) -> str:
@@ -69,7 +75,10 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def _within_free_memory() -> Iterator[None]:
-    """Pickling can take as much memory as the variables. It must fail before the kernel kills."""
+    """Within the block, raise MemoryError before the sandbox runs out of memory.
+
+    Pickling can take as much memory as the variables do, and Linux would kill the interpreter.
+    """
     before = resource.getrlimit(resource.RLIMIT_DATA)
     if (free := _cgroup().free_memory()) is not None and before[0] == resource.RLIM_INFINITY:
         with open("/proc/self/status") as status:
@@ -81,20 +90,24 @@ def _within_free_memory() -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
-class _Writer:
+class _PickleWriter:
     """Puts pickles into a file, each followed by the arrays' memory that the file does not have."""
 
     def __init__(
-        self, file: IO[bytes], own: dict[str, object], views: Views, room_on_disk: int
+        self, file: IO[bytes], variables: dict[str, object], views: Views, room_on_disk: int
     ) -> None:
         self._file, self._views, self._room_on_disk = file, views, room_on_disk
-        self._in_modules = {id(own[name]): name for name in reversed(own) if "." in name}
+        self._in_modules = {
+            id(variables[name]): name for name in reversed(variables) if "." in name
+        }
         self._room = 0
         self._written: dict[tuple[int, int], tuple[Buffer, pickle.PickleBuffer]] = {}
+        """The memory that is in the file, by its address and length."""
         self.buffers: dict[int, list[Buffer]] = {}
-        """By the offset of the pickle that needs them."""
+        """Where the memory of each pickle's arrays is, by the offset of that pickle."""
 
     def write(self, data: bytes | memoryview) -> int:
+        """Write for the pickler, or raise OverflowError if that would pass a limit."""
         self._room -= (size := memoryview(data).nbytes)
         if self._room < 0:
             raise OverflowError(f"past {MAX_VARIABLE >> 20} MiB, or {MAX_TOTAL >> 20} MiB in all")
@@ -103,21 +116,27 @@ class _Writer:
         return self._file.write(data)
 
     def dump(self, value: object, room: int) -> int:
-        """Return the pickle's offset. One that fails leaves nothing in the file."""
+        """Pickle a value in at most `room` bytes, and return the pickle's offset.
+
+        A pickle that fails leaves nothing in the file.
+        """
         from .pickling import Pickler
 
-        start, self._room = self._file.tell(), room
+        start = self._file.tell()
+        self._room = room
         buffers: list[pickle.PickleBuffer] = []
         try:
             Pickler(self, buffers.append, self._views, self._in_modules).dump(value)
             self.buffers[start] = [self._place(buffer) for buffer in buffers]
         except BaseException:
-            self._file.truncate(self._file.seek(start))
+            self._file.seek(start)
+            self._file.truncate()
             self._written = {key: kept for key, kept in self._written.items() if kept[0][0] < start}
             raise
         return start
 
     def _place(self, buffer: pickle.PickleBuffer) -> Buffer:
+        """Write an array's memory unless the file already has it, and return where it is."""
         data = buffer.raw()
         interface = getattr(data.obj, "__array_interface__", None)
         key = interface["data"][0] if interface else id(data.obj), data.nbytes
@@ -128,7 +147,7 @@ class _Writer:
 
 
 def _own_modules() -> Iterator[tuple[str, types.ModuleType]]:
-    """Those that were imported from the sandbox's own files, and not installed."""
+    """Yield the modules that came from the sandbox's own files, and not from a package."""
     for name, module in list(sys.modules.items()):
         path = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(path, str) and path.startswith((HOME, PROJECT)) and "-packages/" not in path:
@@ -136,52 +155,62 @@ def _own_modules() -> Iterator[tuple[str, types.ModuleType]]:
 
 
 def _is_data(value: object) -> bool:
-    """Importing a module makes its functions, classes and sentinels anew."""
+    """Return whether a module's value is worth saving. Importing remakes its code and sentinels."""
     return not (callable(value) or isinstance(value, types.ModuleType) or type(value) is object)
 
 
-class Keeper:
+class VariableSaver:
+    """Saves what cells have added to `namespace` since this was made, and loads it back."""
+
     def __init__(self, namespace: dict[str, Any]) -> None:
-        self._namespace, self._given = namespace, dict(namespace)
+        self._namespace = namespace
+        self._initial = dict(namespace)
         self._environment = dict(os.environ)
 
-    def _own(self) -> dict[str, object]:
-        """The data in the sandbox's own modules is among them, as `module.name`."""
-        own = {
+    def _variables(self) -> dict[str, object]:
+        """Return what to save, by name. Data in the sandbox's own modules is `module.name`."""
+        variables = {
             name: value
             for name, value in self._namespace.items()
-            if not (name in self._given and value is self._given[name])
-            and not _PYTHONS.fullmatch(name)
+            if not (name in self._initial and value is self._initial[name])
+            and not _AUTOMATIC_NAMES.fullmatch(name)
         }
         for module_name, module in _own_modules():
             for name, value in vars(module).items():
                 if not name.startswith("__") and _is_data(value):
-                    own[f"{module_name}.{name}"] = value
-        return own
+                    variables[f"{module_name}.{name}"] = value
+        return variables
 
     def save(self, path: str, room: int) -> list[str]:
-        """In about `room` bytes at most. Returns what was left out or has changed, in words."""
-        own = self._own()
-        views = Views(MAX_VARIABLE, {id(value) for value in own.values()})
+        """Save to `path` in about `room` bytes at most. Return notices of any loss or change."""
+        variables = self._variables()
+        views = Views(MAX_VARIABLE, {id(value) for value in variables.values()})
         try:
             with replacing(path, 0o600) as file, _within_free_memory():
-                failures, shares = self._write(file, own, views, room)
+                failures, are_together = self._write(file, variables, views, room)
         except Exception as error:
-            return _notices("could not be kept", dict.fromkeys(own, _cause(error)))
+            return _notices("could not be kept", dict.fromkeys(variables, _cause(error)))
         copies = dict.fromkeys(sorted(views.detached() - failures.keys()), "")
         notices = _notices("could not be kept", failures)
         notices += _notices("were kept as copies, and no longer share an array's memory", copies)
-        return notices + ([] if shares or len(failures) == len(own) else [_APART.format("saved")])
+        if not are_together and len(failures) < len(variables):
+            notices.append(_ONE_BY_ONE.format("saved"))
+        return notices
 
     def _write(
-        self, file: IO[bytes], own: dict[str, object], views: Views, room_on_disk: int
+        self, file: IO[bytes], variables: dict[str, object], views: Views, room_on_disk: int
     ) -> tuple[dict[str, str], bool]:
-        """Return the cause of each failure, and whether the other variables are there together."""
-        writer = _Writer(file, own, views, room_on_disk)
-        offsets, failures = dict[str, int](), dict[str, str]()
+        """Write the pickles and their index.
+
+        Return the cause for each variable that failed, and whether the others were saved together.
+        """
+        writer = _PickleWriter(file, variables, views, room_on_disk)
+        offsets: dict[str, int] = {}
+        failures: dict[str, str] = {}
         first_names: dict[int, str] = {}
-        for name, value in own.items():
-            views.variable, first = name, first_names.setdefault(id(value), name)
+        for name, value in variables.items():
+            views.variable = name
+            first = first_names.setdefault(id(value), name)
             if first in failures:
                 failures[name] = failures[first]
                 continue
@@ -190,13 +219,13 @@ class Keeper:
                 offsets[name] = offsets[first] if first in offsets else writer.dump(value, room)
             except Exception as error:
                 failures[name] = _cause(error)
-        views.variable, together = "", None
+        views.variable = ""
+        together = None
         with suppress(MemoryError, OverflowError):
-            changeable = {
-                name: own[name] for name in offsets if type(own[name]) not in (bytes, str)
-            }
-            together = writer.dump(changeable, 2 * MAX_TOTAL)
-        packages = tuple(f"{v.__name__}." for v in own.values() if isinstance(v, types.ModuleType))
+            mutable = (name for name in offsets if type(variables[name]) not in (bytes, str))
+            together = writer.dump({name: variables[name] for name in mutable}, 2 * MAX_TOTAL)
+        modules = (value for value in variables.values() if isinstance(value, types.ModuleType))
+        packages = tuple(f"{module.__name__}." for module in modules)
         index = {
             "offsets": offsets,
             "together": together,
@@ -211,7 +240,10 @@ class Keeper:
         return failures, together is not None
 
     def load(self, path: str) -> list[str]:
-        """The file goes at once: after a crash it would bring back old values, or crash again."""
+        """Load the variables at `path`, if there are any, and return notices of what was lost.
+
+        The file is deleted first: after a crash it would bring back old values, or crash again.
+        """
         if not os.path.exists(path):
             return []
         try:
@@ -230,12 +262,14 @@ class Keeper:
         os.environ.update(index["environment"])
         with suppress(OSError):
             os.chdir(index["directory"])
-        together, apart = dict[str, object](), []
+        notices = []
         try:
             together = {} if index["together"] is None else load_at(index["together"])
         except Exception:
-            apart = [_APART.format("restored")]
-        alone, failures = functools.cache(load_at), dict[str, str]()
+            together = {}
+            notices = [_ONE_BY_ONE.format("restored")]
+        alone = functools.cache(load_at)
+        failures: dict[str, str] = {}
         for name, offset in index["offsets"].items():
             try:
                 value = together[name] if name in together else alone(offset)
@@ -246,10 +280,11 @@ class Keeper:
         for name in index["modules"]:  # `import a.b` leaves only `a` among the variables.
             with suppress(Exception):
                 importlib.import_module(name)
-        return _notices("could not be restored", failures) + apart
+        return _notices("could not be restored", failures) + notices
 
 
 def _load_at(file: io.BufferedReader, offset: int, buffers: dict[int, list[Buffer]]) -> Any:
+    """Load the pickle at this offset, with the memory of its arrays."""
     memory = []
     for start, length in buffers.get(offset, []):
         file.seek(start)

@@ -1,6 +1,4 @@
-"""The guest's end of one call connection."""
-
-from __future__ import annotations
+"""One connection on which the daemon makes calls, and how file names are written on it."""
 
 import json
 import os
@@ -9,13 +7,9 @@ from collections.abc import Iterator
 
 from ...protocol.frames import END, EVENT, HEADER
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 
 class Refused(Exception):
-    """A call that cannot be served, under one of the API's problem codes."""
+    """A call cannot be served. `code` is one of the API's problem codes, such as "conflict"."""
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(detail)
@@ -23,10 +17,12 @@ class Refused(Exception):
 
 
 class Hangup(Exception):
-    """The daemon closed the connection."""
+    """The connection is over, so no answer is sent. Usually the daemon has closed it."""
 
 
 class Connection:
+    """Blocking reads and buffered writes of frames. It serves one call after another."""
+
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
         self._incoming = sock.makefile("rb")
@@ -39,22 +35,17 @@ class Connection:
         return data
 
     def receive(self) -> tuple[int, bytes]:
+        """Wait for the next frame, and return its kind and its payload."""
         kind, size = HEADER.unpack(self._read(HEADER.size))
         return kind, self._read(size)
 
-    def request(self) -> Any:
-        return json.loads(self.receive()[1])
-
     def data(self) -> Iterator[bytes]:
-        """The data that follows a request. It ends normally only if all of it came."""
-        while True:
-            kind, payload = self.receive()
-            if kind == END:
-                return
-            yield payload
+        """Yield the data that follows a request. Raise Hangup if it is cut off before its end."""
+        while (frame := self.receive())[0] != END:
+            yield frame[1]
 
     def send(self, kind: int, payload: bytes | bytearray) -> None:
-        """Buffered, so that a small answer leaves in one write."""
+        """Add a frame to the buffer, so that a small answer leaves in one write at `flush`."""
         self._outgoing.write(HEADER.pack(kind, len(payload)))
         self._outgoing.write(payload)
 
@@ -66,14 +57,15 @@ class Connection:
 
 
 def to_link(path: str) -> str:
-    """In a checkpoint, a path is its bytes read as Latin-1, as a name need not be UTF-8."""
+    """Return a path as checkpoints write it: its bytes read as Latin-1, as it need not be UTF-8."""
     return os.fsencode(path).decode("latin-1")
 
 
 def from_link(path: str) -> str:
+    """Undo `to_link`."""
     return os.fsdecode(path.encode("latin-1"))
 
 
 def readable(text: str) -> str:
-    """A name from the file system, which need not be UTF-8, made fit for JSON."""
+    """Return a name from the file system with any bytes that are not UTF-8 replaced, for JSON."""
     return text.encode(errors="surrogateescape").decode(errors="replace")

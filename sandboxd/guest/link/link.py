@@ -1,9 +1,8 @@
 """Dials the daemon, redials when it restarts, and serves its calls, one thread to a connection."""
 
-from __future__ import annotations
-
 import _thread
 import errno
+import json
 import os
 import socket
 import sys
@@ -18,17 +17,19 @@ from .connection import Connection, Hangup, Refused, readable
 _SEND_BUFFER = 1 << 20
 
 
-class Link:
+class Dialer:
+    """Opens connections to the daemon's socket for this sandbox."""
+
     def __init__(self) -> None:
-        """Call as root. It hides the socket, so that user code cannot pose as the guest."""
+        """Hide the socket, so that user code cannot pose as the guest. This needs root."""
         directory = os.open(LINK_DIR, os.O_PATH)
         os.chmod(os.path.dirname(LINK_DIR), 0o700)
         self._address = f"/proc/self/fd/{directory}/{SOCKET_NAME}"
 
     def dial(self, greeting: bytes, blocking: bool = True) -> socket.socket:
-        sock = socket.socket(
-            socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK * (not blocking)
-        )
+        """Connect and send `greeting`, whose first byte says what the connection is for."""
+        flags = 0 if blocking else socket.SOCK_NONBLOCK
+        sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | flags)
         try:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
             sock.connect(self._address)
@@ -39,23 +40,37 @@ class Link:
         return sock
 
 
-class Server:
+class CallServer:
+    """Keeps the control connection open, and opens a call connection whenever the daemon asks."""
+
     def __init__(
         self,
-        link: Link,
-        calls: dict[str, Callable[..., object]],
+        dialer: Dialer,
+        groups: list[object],
         make_room: Callable[[], None],
         on_first_call: Callable[[], None],
     ) -> None:
-        self._link, self._calls, self._make_room = link, calls, make_room
-        self._on_first_call, self._has_served = on_first_call, False
+        """Each public method of each object in `groups` serves the call of the same name.
+
+        `make_room` kills processes when the limit on them leaves no room for a thread.
+        `on_first_call` runs before the first call is served.
+        """
+        self._dialer, self._make_room, self._on_first_call = dialer, make_room, on_first_call
+        self._calls = {
+            name: getattr(group, name)
+            for group in groups
+            for name in vars(type(group))
+            if not name.startswith("_")
+        }
+        self._has_served = False
 
     def run(self, hello: object) -> None:
+        """Stay connected for ever. `hello` is sent as JSON on each new control connection."""
         pause = 0.01
         while True:
             with (
                 suppress(OSError),
-                self._link.dial(CONTROL + json_frame(MESSAGE, hello)) as control,
+                self._dialer.dial(CONTROL + json_frame(MESSAGE, hello)) as control,
             ):
                 while requests := control.recv(256):
                     pause = 0.01
@@ -65,6 +80,7 @@ class Server:
             pause = min(2 * pause, 0.5)
 
     def _start_worker(self, insist: bool) -> None:
+        """Start a thread for one more call connection. With `insist`, make room if need be."""
         while True:
             try:
                 _thread.start_new_thread(self._work, ())
@@ -76,7 +92,8 @@ class Server:
                 time.sleep(0.01)
 
     def _work(self) -> None:
-        with suppress(Hangup, OSError), self._link.dial(CALL) as sock:
+        """Open a call connection, and serve its calls until one fails or the daemon closes it."""
+        with suppress(Hangup, OSError), self._dialer.dial(CALL) as sock:
             connection = Connection(sock)
             try:
                 while self._answer(connection):
@@ -85,14 +102,18 @@ class Server:
                 sock.shutdown(socket.SHUT_RDWR)
 
     def _answer(self, connection: Connection) -> bool:
-        """After a failure the connection may hold unread data, so it is not used again."""
-        request = connection.request()
+        """Serve one call, and return whether the connection can take another.
+
+        After a failure it cannot, because it may hold unread data.
+        """
+        request = json.loads(connection.receive()[1])
         reply: dict[str, object]
         try:
             if not self._has_served:
                 self._on_first_call()
                 self._has_served = True
-            reply = {"value": self._calls[request.pop("call")](connection, **request)}
+            value = self._calls[request.pop("call")](connection, **request)
+            reply = {"value": {} if value is None else value}
         except Hangup:
             raise
         except Refused as refusal:

@@ -1,15 +1,13 @@
-"""Which process is behind a connection to the guest's proxy."""
-
-from __future__ import annotations
+"""Finds the process behind a connection to the guest's proxy."""
 
 import os
 from contextlib import suppress
 
-from ..system import families
+from ..system import processes
 
 
 def inode(client_port: int) -> str | None:
-    """Of the client's socket. None once the client has closed it, but not after a half-close."""
+    """Return the inode of the client's socket, or None once it is closed. Half-closed is open."""
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError), open(f"/proc/net/{table}") as lines:
             for line in lines:
@@ -21,22 +19,19 @@ def inode(client_port: int) -> str | None:
 
 
 def holders(inode: str) -> list[int]:
-    """The process that has this socket or else, as it may be any, those closed to the guest."""
-    closed = []
-    for pid in sorted(families.processes(), reverse=True):
+    """Return the ids of the processes that may hold this socket.
+
+    That is the one that is seen to hold it, or else all whose descriptors the guest may not read.
+    """
+    unreadable = []
+    for pid in sorted(processes.pids(), reverse=True):
         try:
             for fd in os.listdir(f"/proc/{pid}/fd"):
                 with suppress(FileNotFoundError):
                     if os.readlink(f"/proc/{pid}/fd/{fd}") == f"socket:[{inode}]":
                         return [pid]
         except PermissionError:
-            closed.append(pid)
+            unreadable.append(pid)
         except OSError:
             pass
-    return closed
-
-
-def command_line(pid: int) -> str:
-    with suppress(OSError), open(f"/proc/{pid}/cmdline", errors="replace") as file:
-        return file.read(200).replace("\0", " ").strip()
-    return ""
+    return unreadable

@@ -1,44 +1,35 @@
 """The sandbox's end of the proxy. It only carries bytes: the daemon decides."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Callable
+from functools import partial
 
 from ...protocol.frames import ROUTE, TUNNEL
 from ...protocol.layout import PROXY_PORT
 from ...transfer.relay import Relay
-from ..link.link import Link
-from ..system.loop import Loop
+from ..link.link import Dialer
+from ..system.loop import EpollLoop
 from . import redirect
 
-Destination = Callable[[socket.socket], tuple[bytes, int]]
 
+def serve(
+    loop: EpollLoop, dialer: Dialer, caught: redirect.Redirect, on_close: Callable[[int], object]
+) -> None:
+    """Listen on the proxy's port and the redirect's, and join each client to the daemon.
 
-class Tunnels:
-    def __init__(
-        self, loop: Loop, link: Link, caught: Destination, on_close: Callable[[int], None]
-    ) -> None:
-        self._loop, self._link, self._on_close = loop, link, on_close
-        self._listen(PROXY_PORT, lambda _: (b"", 0))
-        self._listen(redirect.PORT, caught)
+    `on_close` is called with a client's own port when its connection has ended.
+    """
 
-    def _listen(self, port: int, destination: Destination) -> None:
-        listener = socket.create_server(("127.0.0.1", port), backlog=1024)
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        listener.setblocking(False)
-        self._loop.add_reader(listener.fileno(), lambda: self._accept(listener, destination))
-
-    def _accept(self, listener: socket.socket, destination: Destination) -> None:
+    def accept(listener: socket.socket, is_redirected: bool) -> None:
         try:
             client, (_, client_port) = listener.accept()
         except OSError:
             return
         client.setblocking(False)
         try:
-            name, port = destination(client)
+            name, port = caught.destination(client) if is_redirected else (b"", 0)
             greeting = TUNNEL + ROUTE.pack(client_port, port, len(name)) + name
-            daemon = self._link.dial(greeting, blocking=False)
+            daemon = dialer.dial(greeting, blocking=False)
         except OSError:
             client.close()
             return
@@ -46,6 +37,12 @@ class Tunnels:
         def close() -> None:
             client.close()
             daemon.close()
-            self._on_close(client_port)
+            on_close(client_port)
 
-        Relay(self._loop, client, daemon, close).start()
+        Relay(loop, client, daemon, close).start()
+
+    for port in (PROXY_PORT, redirect.PORT):
+        listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.setblocking(False)
+        loop.add_reader(listener.fileno(), partial(accept, listener, port == redirect.PORT))

@@ -1,75 +1,69 @@
-"""The container's own counters, on cgroup v1 or v2. They let a result say what happened."""
-
-from __future__ import annotations
+"""Reads the container's use of memory, CPU and processes from its cgroup, of version 1 or 2."""
 
 import os
 
 _CROWDING_MARGIN = 32
 
 
-class _Counter:
-    def __init__(self, root: str, v2: str, v1: str, key: bytes = b"") -> None:
-        paths = [f"{root}/{name}" for name in (v2, v1) if os.path.exists(f"{root}/{name}")]
-        self._fd = os.open(paths[0], os.O_RDONLY) if paths else None
-        self._key = key
+def _open(root: str, *names: str) -> int | None:
+    """Open the first of these files that exists. Versions 2 and 1 name most of them differently."""
+    for name in names:
+        if os.path.exists(f"{root}/{name}"):
+            return os.open(f"{root}/{name}", os.O_RDONLY)
+    return None
 
-    def read(self) -> int:
-        """0 where the kernel has no such counter or sets no limit."""
-        words = [] if self._fd is None else os.pread(self._fd, 4096, 0).split()
-        if self._key:
-            words = words[words.index(self._key) + 1 :] if self._key in words else []
-        return int(words[0]) if words and words[0].isdigit() else 0
 
-    def close(self) -> None:
-        if self._fd is not None:
-            os.close(self._fd)
+def _read(fd: int | None, key: bytes = b"") -> int:
+    """Return a file's number, or the one after `key`. It is 0 if it is missing, or is "max"."""
+    words = [] if fd is None else os.pread(fd, 4096, 0).split()
+    if key:
+        words = words[words.index(key) + 1 :] if key in words else []
+    return int(words[0]) if words and words[0].isdigit() else 0
 
 
 class Cgroup:
-    def __init__(self, root: str = "/sys/fs/cgroup") -> None:
-        self._oom_kills = _Counter(root, "memory.events", "memory/memory.oom_control", b"oom_kill")
-        self._memory_limit = _Counter(root, "memory.max", "memory/memory.limit_in_bytes")
-        self._refused_forks = _Counter(root, "pids.events", "pids/pids.events", b"max")
-        self._tasks = _Counter(root, "pids.current", "pids/pids.current")
-        self.task_limit = _Counter(root, "pids.max", "pids/pids.max").read()
-        self._refusals_seen = 0
-        self._root = root
+    """The container's cgroup. Its files stay open, so reading them needs no spare descriptor."""
 
-    def _read(self, v2: str, v1: str, key: bytes = b"") -> int:
-        counter = _Counter(self._root, v2, v1, key)
-        try:
-            return counter.read()
-        finally:
-            counter.close()
+    def __init__(self, root: str = "/sys/fs/cgroup") -> None:
+        self._memory_used = _open(root, "memory.current", "memory/memory.usage_in_bytes")
+        self._memory_limit = _open(root, "memory.max", "memory/memory.limit_in_bytes")
+        self._memory_stat = _open(root, "memory.stat", "memory/memory.stat")
+        self._memory_events = _open(root, "memory.events", "memory/memory.oom_control")
+        self._kernel_memory_v1 = _open(root, "memory/memory.kmem.usage_in_bytes")
+        self._cpu_v2 = _open(root, "cpu.stat")
+        self._cpu_v1 = _open(root, "cpuacct/cpuacct.usage", "cpu,cpuacct/cpuacct.usage")
+        self._tasks = _open(root, "pids.current", "pids/pids.current")
+        self._task_events = _open(root, "pids.events", "pids/pids.events")
+        self.task_limit = _read(_open(root, "pids.max", "pids/pids.max"))
+        """The most processes and threads that the sandbox may have, or 0 for no limit."""
+        self._refusals_seen = 0
 
     def memory(self) -> int:
-        """Without what the kernel can take back: cached pages, and the entries of files seen."""
-        stat = ("memory.stat", "memory/memory.stat")
-        pages = self._read(*stat, b"active_file") + self._read(*stat, b"inactive_file")
-        # Version 1 has only the kernel's whole share, of which these entries are the bulk.
-        entries = self._read(*stat, b"slab_reclaimable") or self._read(
-            "memory.kmem.usage_in_bytes", "memory/memory.kmem.usage_in_bytes"
-        )
-        used = self._read("memory.current", "memory/memory.usage_in_bytes")
-        return max(0, used - pages - entries)
+        """Return the bytes in use, less what the kernel can take back: its caches of files."""
+        stat = self._memory_stat
+        pages = _read(stat, b"active_file") + _read(stat, b"inactive_file")
+        # Version 1 has only the kernel's whole share, of which cached file entries are the bulk.
+        entries = _read(stat, b"slab_reclaimable") or _read(self._kernel_memory_v1)
+        return max(0, _read(self._memory_used) - pages - entries)
 
     def free_memory(self) -> int | None:
-        """None where there is no limit."""
-        limit = self._memory_limit.read()
+        """Return the bytes that are left below the memory limit, or None if there is no limit."""
+        limit = _read(self._memory_limit)
         return max(0, limit - self.memory()) if 0 < limit < 1 << 60 else None
 
     def cpu_seconds(self) -> float:
-        v2 = self._read("cpu.stat", "cpu.stat", b"usage_usec") / 1e6
-        return v2 or self._read("cpuacct/cpuacct.usage", "cpu,cpuacct/cpuacct.usage") / 1e9
+        return _read(self._cpu_v2, b"usage_usec") / 1e6 or _read(self._cpu_v1) / 1e9
 
     def counts(self) -> tuple[int, int]:
-        return self._oom_kills.read(), self._refused_forks.read()
+        """Return how many processes have been killed for memory, and how many forks refused."""
+        return _read(self._memory_events, b"oom_kill"), _read(self._task_events, b"max")
 
     def notices_since(self, counts: tuple[int, int]) -> list[str]:
+        """Return a notice for each limit that was hit since `counts` was taken."""
         oom_kills, refused_forks = self.counts()
         notices = []
         if oom_kills > counts[0]:
-            limit = self._memory_limit.read() >> 20
+            limit = _read(self._memory_limit) >> 20
             notices.append(
                 f"The sandbox ran out of memory (its limit is {limit} MiB)"
                 f" and the kernel killed {oom_kills - counts[0]} of its processes."
@@ -81,9 +75,12 @@ class Cgroup:
         return notices
 
     def crowded(self) -> bool:
-        """Whether a new command would lack room. A fork bomb's size swings, so refusals count."""
-        tasks = self._tasks.read()
+        """Return whether a new command would lack room under the limit on processes.
+
+        A fork bomb's size swings, so past half of the limit a newly refused fork counts too.
+        """
+        tasks = _read(self._tasks)
         if not self.task_limit or tasks <= self.task_limit // 2:
             return False
-        seen, self._refusals_seen = self._refusals_seen, self._refused_forks.read()
+        seen, self._refusals_seen = self._refusals_seen, _read(self._task_events, b"max")
         return tasks > self.task_limit - _CROWDING_MARGIN or self._refusals_seen > seen

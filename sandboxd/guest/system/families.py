@@ -1,42 +1,40 @@
-"""A family is everything that one command started, however it detached itself.
+"""Finds and signals a family: all processes that one command started, however they detached.
 
-Its mark is the soft RLIMIT_RTTIME. That limit binds real-time tasks only, which a sandbox cannot
-have, and it survives fork, exec, setsid and a cleared environment.
+Each family has a number, its mark, which its members carry as their soft RLIMIT_RTTIME. That limit
+binds only real-time tasks, which a sandbox cannot have, and it survives fork, exec, setsid and a
+cleared environment.
 """
 
+import itertools
 import os
 import resource
 import signal
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 
-_LIMIT_NAME = b"Max realtime timeout"
+from . import processes
+
+_marks = itertools.count(1 << 40)
+
+
+def new_mark() -> int:
+    return next(_marks)
 
 
 def set_mark(pid: int, mark: int) -> None:
-    """Of this process, or with 0 of the guest, and so of the children that it starts next."""
+    """Mark a process, and so the children that it starts from now on. A `pid` of 0 is the guest."""
     resource.prlimit(pid, resource.RLIMIT_RTTIME, (mark, resource.RLIM_INFINITY))
 
 
 def mark_of(pid: int) -> int:
-    """0 for a process that has no mark or has gone."""
-    try:
-        with open(f"/proc/{pid}/limits", "rb", buffering=0) as limits:
-            return int(limits.read(4096).partition(_LIMIT_NAME)[2].split()[0])
-    except (OSError, ValueError, IndexError):
-        return 0
+    """Return a process's mark, or 0 if it has none or has gone."""
+    return processes.number_after(pid, "limits", b"Max realtime timeout")
 
 
-def processes() -> Iterator[int]:
-    """All but the guest."""
-    return (int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1")
-
-
-def send(mark: int, number: int, passed: set[int] | None = None) -> set[int]:
-    """Signal each member that is not in `passed`, and return those."""
+def send(mark: int, number: int, skip: set[int] | None = None) -> set[int]:
+    """Send a signal to each member of a family that is not in `skip`, and return their ids."""
     members = set()
-    for pid in set(processes()) - (passed or set()):
+    for pid in set(processes.pids()) - (skip or set()):
         if mark_of(pid) == mark:
             members.add(pid)
             with suppress(ProcessLookupError, PermissionError):
@@ -45,7 +43,10 @@ def send(mark: int, number: int, passed: set[int] | None = None) -> set[int]:
 
 
 def kill(mark: int) -> int:
-    """Stop them all before killing any, or a fork bomb would refill each freed place."""
+    """Kill a family, and return how many processes it had.
+
+    All are stopped before any is killed, or a fork bomb would refill each freed place.
+    """
     stopped: set[int] = set()
     while more := send(mark, signal.SIGSTOP, stopped):
         stopped |= more
@@ -53,6 +54,7 @@ def kill(mark: int) -> int:
 
 
 def signal_all(mark: int, number: int) -> None:
+    """Send a signal to a whole family. SIGKILL goes through `kill`, so that none escapes."""
     if number == signal.SIGKILL:
         kill(mark)
     else:
@@ -60,9 +62,9 @@ def signal_all(mark: int, number: int) -> None:
 
 
 def largest() -> int:
-    """The mark of the family with the most threads."""
+    """Return the mark of the family with the most threads."""
     sizes: Counter[int] = Counter()
-    for pid in processes():
+    for pid in processes.pids():
         with suppress(OSError):
             sizes[mark_of(pid)] += os.stat(f"/proc/{pid}/task").st_nlink - 2
     return max(sizes, key=sizes.__getitem__, default=0)

@@ -1,6 +1,4 @@
-"""The little of an event loop that the guest needs. asyncio would double its start-up time."""
-
-from __future__ import annotations
+"""A minimal event loop on epoll. Importing asyncio would double the guest's start-up time."""
 
 import select
 from collections.abc import Callable
@@ -8,8 +6,11 @@ from collections.abc import Callable
 _BROKEN = select.EPOLLERR | select.EPOLLHUP
 
 
-class Loop:
-    """Any thread may add and remove. A callback must bear being called with nothing to do."""
+class EpollLoop:
+    """Calls a function when a descriptor can be read or written.
+
+    Any thread may add and remove callbacks, so a callback may be called with nothing to do.
+    """
 
     def __init__(self) -> None:
         self._epoll = select.epoll()
@@ -37,9 +38,11 @@ class Loop:
         self._update(fd, before)
 
     def _mask(self, fd: int) -> int:
-        return select.EPOLLIN * (fd in self._readers) | select.EPOLLOUT * (fd in self._writers)
+        mask = select.EPOLLIN if fd in self._readers else 0
+        return mask | select.EPOLLOUT if fd in self._writers else mask
 
     def _update(self, fd: int, before: int) -> None:
+        """Tell epoll which events of `fd` are wanted now. `before` is what it was last told."""
         after = self._mask(fd)
         if after == before:
             return

@@ -29,7 +29,7 @@ def _check(result: int) -> None:
 
 
 def prepare_user() -> None:
-    """Give an image that has no such user what ours comes with."""
+    """Add the account `user` to an image that lacks it, and give that user the volumes."""
     try:
         pwd.getpwuid(UID)
     except KeyError:
@@ -42,7 +42,7 @@ def prepare_user() -> None:
 
 
 def _capabilities(new: tuple[int, int] | None = None) -> tuple[int, int]:
-    """The calling thread's effective and permitted sets, after setting them to `new`."""
+    """Return this thread's effective and permitted capabilities, after setting them to `new`."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
     sets = (ctypes.c_uint32 * 6)(*new or ())  # Then the inheritable set, and the high words.
     _check((_libc.capset if new else _libc.capget)(header, sets))
@@ -50,7 +50,11 @@ def _capabilities(new: tuple[int, int] | None = None) -> tuple[int, int]:
 
 
 def become_user(allow_root: bool) -> None:
-    """Call before any thread starts: capabilities belong to a thread, and new ones inherit them."""
+    """Give up root. With `allow_root`, keep the saved id and capabilities to run as root.
+
+    Call this before any thread starts: capabilities belong to a thread, and new threads inherit
+    them.
+    """
     held = _capabilities()[1]
     kept = held & ~(1 << _CAP_SETPCAP | 1 << _CAP_NET_ADMIN) if allow_root else 0
     for capability in range(32):
@@ -66,6 +70,7 @@ def become_user(allow_root: bool) -> None:
 
 @contextmanager
 def _using(capabilities: int) -> Iterator[None]:
+    """Within the block, this thread has those of these capabilities that it is permitted."""
     effective, permitted = _capabilities()
     _capabilities((effective | capabilities & permitted, permitted))
     try:
@@ -74,23 +79,27 @@ def _using(capabilities: int) -> Iterator[None]:
         _capabilities((effective, permitted))
 
 
-def reading_all() -> AbstractContextManager[None]:
-    """For this thread alone, so that closed files are measured and saved too."""
+def reading_any_file() -> AbstractContextManager[None]:
+    """Let this thread ignore files' permissions, so that every file is measured and saved."""
     return _using(1 << _CAP_DAC_OVERRIDE)
 
 
-def with_roots_rights() -> AbstractContextManager[None]:
-    """For this thread alone, where the template allows root."""
+def root_capabilities() -> AbstractContextManager[None]:
+    """Give this thread every capability that the guest kept for root's commands."""
     return _using(~0)
 
 
 def root_allowed() -> bool:
+    """Return whether the sandbox's template allows commands to run as root."""
     return os.getresuid()[2] == 0
 
 
 @contextmanager
-def really_root() -> Iterator[None]:
-    """Change the real ids alone: a spawn can take them on; other threads' file access cannot."""
+def real_ids_of_root() -> Iterator[None]:
+    """Within the block, make the guest's real ids root's, so that a new process can take them on.
+
+    The effective ids stay the user's, so other threads gain no access to files.
+    """
     os.setresgid(0, -1, -1)
     os.setresuid(0, -1, -1)
     try:

@@ -1,9 +1,8 @@
-"""Starts a process that can read and delete files, but not write any. It uses Landlock.
+"""Starts a sealed process: one that Landlock lets read and delete files, but not write any.
 
-Each short command could otherwise add a little before it is stopped, without end.
+This is for a sandbox that is far over its disk limit. Each short command could otherwise add a
+little before it is stopped, without end.
 """
-
-from __future__ import annotations
 
 import ctypes
 import os
@@ -17,8 +16,9 @@ _MAKE_ANYTHING = 0x1FC0
 
 
 def _seal_this_thread() -> None:
-    """This does nothing on a kernel without Landlock."""
-    call, rights = ctypes.CDLL(None).syscall, _WRITE_FILE | _MAKE_ANYTHING
+    """Forbid this thread to write outside /dev. On a kernel without Landlock, do nothing."""
+    call = ctypes.CDLL(None).syscall
+    rights = _WRITE_FILE | _MAKE_ANYTHING
     if (ruleset := call(_CREATE_RULESET, struct.pack("=Q", rights), 8, 0)) < 0:
         return
     devices = os.open("/dev", os.O_PATH)
@@ -29,7 +29,7 @@ def _seal_this_thread() -> None:
 
 
 def sealed(spawn: Callable[[], int]) -> int:
-    """Call `spawn` on a thread of its own, because a seal cannot be taken off."""
+    """Return the result of `spawn`, called on a thread of its own because a seal is permanent."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1, initializer=_seal_this_thread) as thread:

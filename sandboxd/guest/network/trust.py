@@ -7,6 +7,7 @@ from ...protocol.layout import CA_BUNDLE_NAME, GUEST_DIR
 _SYSTEM = "/etc/ssl/certs/ca-certificates.crt"
 _ORIGINAL = _SYSTEM + ".image"
 FILES = (_SYSTEM, _ORIGINAL)
+"""The files that `install` writes, which checkpoints leave out."""
 _VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
     *("GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"),
@@ -14,7 +15,10 @@ _VARIABLES = (
 
 
 def install() -> None:
-    """Call as root, at every start: the bundle may have changed or gone."""
+    """Add the operator's bundle to the system's, or restore the system's if there is none.
+
+    Call this as root at every start, because the bundle may have changed or gone.
+    """
     extra = os.path.join(GUEST_DIR, CA_BUNDLE_NAME)
     if not os.path.exists(extra):
         if os.path.exists(_ORIGINAL):
