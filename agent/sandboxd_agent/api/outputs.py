@@ -11,10 +11,10 @@ from sandboxd.api.openapi import gives
 from sandboxd.api.route import BUILDER, Document, Route
 from sandboxd.protocol.records import Page
 from sandboxd_agent.records import OutputInfo, TableRows
-from sandboxd_agent.storage.contents import attachment, download
 from sandboxd_agent.workspace import table_outputs
 
 from . import AllThreads
+from .downloads import attachment, download
 
 router = APIRouter(route_class=Route)
 

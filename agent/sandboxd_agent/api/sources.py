@@ -11,11 +11,11 @@ from sandboxd.errors import SandboxdError
 from sandboxd.protocol.records import Page
 from sandboxd_agent.loop.registry import Threads
 from sandboxd_agent.records import Source
-from sandboxd_agent.storage.contents import attachment, download
 from sandboxd_agent.threads.sources import check_name
 from sandboxd_agent.threads.thread import Thread
 
 from . import THREAD, AllThreads, OneThread
+from .downloads import attachment, download
 
 log = logging.getLogger(__name__)
 router = APIRouter(route_class=Route)

@@ -12,13 +12,13 @@ from sandboxd.toolkit.images import is_image_name
 from sandboxd_agent.records import Delivery, Message, Run
 from sandboxd_agent.storage import tables
 from sandboxd_agent.threads.sources import Sources, check_name
-from sandboxd_agent.threads.thread import Note, Thread, now, record_of
+from sandboxd_agent.threads.thread import NewEvent, Thread, now, record_of
 
 from .briefing import Briefing
 from .run_setup import Setup
 
 MAX_WAITING = 100
-_CHANGED: Note = ("changed", {"what": "inbox"})
+_CHANGED: NewEvent = ("changed", {"what": "inbox"})
 
 
 def _delivery(wanted: Delivery, attachments: list[str]) -> Delivery:
@@ -79,7 +79,7 @@ def get(thread: Thread, id: str) -> Message:
     raise NotFound(f"No message {id!r} is waiting. It may have been delivered.")
 
 
-async def save(thread: Thread, changed: Sequence[Message], *notes: Note, **more: Any) -> None:
+async def save(thread: Thread, changed: Sequence[Message], *notes: NewEvent, **more: Any) -> None:
     """Store these messages' new states, and whatever else belongs in the same commit."""
     also = [tables.messages.update().filter_by(id=m.id).values(vars(m)) for m in changed]
     await thread.commit(*[_CHANGED] * bool(changed), *notes, also=also, **more)
@@ -99,7 +99,7 @@ async def edit(thread: Thread, id: str, text: str | None, delivery: Delivery | N
 async def deliver(
     thread: Thread, briefing: Briefing, setup: Setup, messages: list[Message], run: Run, **more: Any
 ) -> None:
-    notes: list[Note] = []
+    notes: list[NewEvent] = []
     for message in messages:
         note, images = await briefing.of(thread, setup, message)
         data = {"id": message.id, "text": message.text, "by": message.by, "quote": message.quote}

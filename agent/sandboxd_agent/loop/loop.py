@@ -9,8 +9,8 @@ from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
 from sandboxd_agent.models import ModelFailed, Models
 from sandboxd_agent.threads.history import ToolCall, characters_for, well_formed
-from sandboxd_agent.threads.thread import Note, Thread
-from sandboxd_agent.tools import Outcome, Use
+from sandboxd_agent.threads.thread import NewEvent, Thread
+from sandboxd_agent.tools import Outcome, ToolUse
 from sandboxd_agent.tools.people import NeedsAnswer
 
 from . import inbox, usage, waiting
@@ -33,7 +33,7 @@ _FAILS_AGAIN = (
 _SAME_AGAIN = "That same call has now given the same result {} times. Use the result and go on."
 
 
-def result_note(call: ToolCall, outcome: Outcome) -> Note:
+def result_note(call: ToolCall, outcome: Outcome) -> NewEvent:
     data = {"call": call.key, "name": call.name, "text": outcome.text, "error": outcome.error}
     commands = {"commands": outcome.commands} if outcome.commands else {}
     return "result", data | {"images": outcome.images} | commands
@@ -104,17 +104,17 @@ class Loop:
             if outcome.hosts:
                 await waiting.sync_network(thread, outcome.hosts)
             await thread.commit(*self._notes(call, outcome), row=outcome.row, also=outcome.also)
-        if outcome.notes or outcome.commands:
+        if outcome.events or outcome.commands:
             await self._review_tools()
         if tool and tool.writes:
             save_files(thread, self._tasks)
 
-    def _notes(self, call: ToolCall, outcome: Outcome) -> list[Note]:
+    def _notes(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
         """The events that end a call."""
         history = self.thread.history
         for host in history.allowed_during_call:
             outcome.text += f"\n[A person allowed {host} while this ran.]"
-        notes = [result_note(call, outcome), *outcome.notes, *self._remarks(call, outcome)]
+        notes = [result_note(call, outcome), *outcome.events, *self._remarks(call, outcome)]
         if outcome.commands.get(call.command_id):  # The calls after it may count on its work.
             later = [other for other in history.calls.values() if other is not call]
             notes += [result_note(other, Outcome(_NOT_MADE, error=True)) for other in later]
@@ -134,10 +134,11 @@ class Loop:
         if not tool.repeatable:
             async with thread.lock:
                 await thread.commit(("call_started", {"call": call.key}))
-        use = Use(thread, call, self.setup, self._briefing.library, self._turn_is_due)
+        setup, library = self.setup, self._briefing.library
+        use = ToolUse(thread, call, setup.memories, setup.skills, library, self._wait_until_due)
         return await tool.run(use, call.arguments)
 
-    async def _turn_is_due(self, seconds: float | None) -> None:
+    async def _wait_until_due(self, seconds: float | None) -> None:
         """Returns when the model should stop waiting for a command."""
         thread = self.thread
         if seconds is None:
@@ -153,7 +154,7 @@ class Loop:
                     elif patience.when() is None:
                         patience.reschedule(asyncio.get_running_loop().time() + seconds)
 
-    def _remarks(self, call: ToolCall, outcome: Outcome) -> list[Note]:
+    def _remarks(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
         """Tell a model that goes round in circles."""
         times = self.thread.history.repeats.count(call, outcome.text, outcome.error) + 1
         if outcome.error and times % _REMARK_EVERY == 0:

@@ -14,7 +14,7 @@ from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
 from sandboxd_agent.models import ModelFailed, Models, Reply, family_of
 from sandboxd_agent.records import Message, Run, RunStatus
-from sandboxd_agent.threads.thread import Note, Thread, now
+from sandboxd_agent.threads.thread import NewEvent, Thread, now
 from sandboxd_agent.tools import Outcome, code
 from sandboxd_agent.workspace import learning
 
@@ -36,7 +36,7 @@ _HEARTBEAT_SECONDS = 10
 _RETRY_SECONDS = 1
 
 
-def settling(thread: Thread, outputs: dict[str, str], why: str) -> list[Note]:
+def settling(thread: Thread, outputs: dict[str, str], why: str) -> list[NewEvent]:
     """The events that leave no request unanswered and no call without a result."""
     history = thread.history
     notes = [waiting.answer_note(id, False) for id in history.requests]
@@ -228,7 +228,7 @@ class Runs:
         self, thread: Thread, status: RunStatus, reason: str, keep_queue: bool | None
     ) -> None:
         self._drivers.pop(thread, None)
-        notes, outputs, live = list[Note](), {}, thread.live
+        notes, outputs, live = list[NewEvent](), {}, thread.live
         said = NO_MODEL if reason == NO_MODEL else live.text if live and live.kind == "text" else ""
         if said.strip():
             reply = Reply(

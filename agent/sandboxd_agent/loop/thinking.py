@@ -15,7 +15,7 @@ from sandboxd_agent.models import (
     WindowExceeded,
 )
 from sandboxd_agent.threads.history import Turn, with_latest_images
-from sandboxd_agent.threads.thread import Note, Thread
+from sandboxd_agent.threads.thread import NewEvent, Thread
 
 from . import compaction, usage
 from .run_setup import TOOLS, Setup
@@ -34,7 +34,7 @@ _CUT_CALL = (
 )
 
 
-def reply_note(reply: Reply, heard: int, tokens: int = 0) -> Note:
+def reply_note(reply: Reply, heard: int, tokens: int = 0) -> NewEvent:
     data = {"text": reply.text, "parts": reply.parts, "cut": reply.cut, "origin": reply.origin}
     return "reply", data | {"heard": heard, "tokens": tokens, "nonce": f"-{secrets.token_hex(3)}"}
 
@@ -110,13 +110,13 @@ class Thinker:
                 await compaction.compact(thread, self._models, self._model, window, must)
                 self._summary_failed = False
 
-    async def _ask(self, setup: Setup) -> tuple[int, Reply, list[Note]]:
+    async def _ask(self, setup: Setup) -> tuple[int, Reply, list[NewEvent]]:
         """The last event that the model heard, its reply, and what had to be left out for it.
 
         Whatever in a request the provider rejects would be in every later request too.
         """
         thread, history = self._thread, self._thread.history
-        heard, turns, notes = thread.last_event, list(history.turns), list[Note]()
+        heard, turns, notes = thread.last_event, list(history.turns), list[NewEvent]()
         sent = turns
         while True:
             offers = [offer for offer in setup.offers if offer.name not in self._refused_tools]
@@ -154,7 +154,7 @@ class Thinker:
                 raise WindowExceeded("its server cut the request.")
         return reply
 
-    async def _store(self, setup: Setup, heard: int, reply: Reply, notes: list[Note]) -> None:
+    async def _store(self, setup: Setup, heard: int, reply: Reply, notes: list[NewEvent]) -> None:
         thread, failure = self._thread, None
         if reply.refusal:
             kind, data = reply_note(replace(reply, parts=[]), heard)

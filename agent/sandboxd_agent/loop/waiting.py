@@ -9,7 +9,7 @@ from sqlalchemy import literal_column, select
 from sandboxd.client.network import AsyncNetwork
 from sandboxd.errors import Conflict, NotFound
 from sandboxd_agent.storage.tables import runs, threads
-from sandboxd_agent.threads.thread import Note, Thread
+from sandboxd_agent.threads.thread import NewEvent, Thread
 
 _REASONS = {
     "approval": "A call needs approval.",
@@ -19,7 +19,7 @@ _REASONS = {
 }
 
 
-async def _commit(thread: Thread, notes: list[Note]) -> None:
+async def _commit(thread: Thread, notes: list[NewEvent]) -> None:
     kinds = {
         request.id: (request.kind, request.text) for request in thread.history.requests.values()
     }
@@ -33,7 +33,7 @@ async def _commit(thread: Thread, notes: list[Note]) -> None:
     await thread.commit(*notes, run=run)
 
 
-def answer_note(id: str, allow: bool, text: str = "", by: str | None = None) -> Note:
+def answer_note(id: str, allow: bool, text: str = "", by: str | None = None) -> NewEvent:
     return "answer", {"id": id, "allow": allow, "text": text, "by": by}
 
 
@@ -84,7 +84,7 @@ async def sync_network(thread: Thread, wanted: Collection[tuple[str, int]] = ())
     if not thread.run:
         return
     pending = {question.id: question for question in await thread.box.network.pending()}
-    notes: list[Note] = []
+    notes: list[NewEvent] = []
     for question in pending.values():
         relevant = (
             question.asked_at >= thread.run.started_at or (question.host, question.port) in wanted

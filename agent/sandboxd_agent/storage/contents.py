@@ -1,9 +1,7 @@
 """The agent's share of the content store: sources and outputs."""
 
 from pathlib import Path
-from urllib.parse import quote
 
-from sandboxd.api.streaming import Streamed
 from sandboxd.storage.content import format_1
 from sandboxd.storage.content.collector import ContentHolder
 from sandboxd.storage.content.store import ContentStore
@@ -20,18 +18,3 @@ async def join(content: ContentStore, database: Database, state: Path) -> None:
         await format_1.move_files(content, HOLDER, state / name)
     columns = [sources.c.digest, past_sources.c.digest, outputs.c.digest]
     await content.collector.add_holder(ContentHolder(HOLDER, database, columns, content_epochs))
-
-
-def attachment(name: str) -> dict[str, str]:
-    """The header that has a browser save an answer under this name."""
-    is_plain = (quoted := quote(name)) == name
-    parameter = f'filename="{name}"' if is_plain else f"filename*=utf-8''{quoted}"
-    return {"Content-Disposition": f"attachment; {parameter}"}
-
-
-def download(
-    content: ContentStore, digest: str, size: int, media_type: str, headers: dict[str, str]
-) -> Streamed:
-    answer = Streamed(content.stream([digest]), media_type)
-    answer.headers.update(headers | {"Content-Length": str(size)})
-    return answer

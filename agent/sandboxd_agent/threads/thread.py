@@ -23,7 +23,7 @@ from sandboxd_agent.storage import tables
 from .history import History, well_formed
 
 T = TypeVar("T")
-Note = tuple[str, dict[str, Any]]
+NewEvent = tuple[str, dict[str, Any]]
 """An event to be: its type and its data."""
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class Thread:
 
     async def commit(
         self,
-        *notes: Note,
+        *notes: NewEvent,
         run: Run | None = None,
         row: dict[str, Any] | None = None,
         also: Sequence[Executable] = (),

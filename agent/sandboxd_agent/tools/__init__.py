@@ -1,9 +1,19 @@
-"""What the model can do. A tool is a function with a model of its arguments."""
+"""The tools that the model can call. A tool is a function with a pydantic model of its arguments.
+
+- code.py runs commands and Python cells, and files.py reads and changes working files.
+- outputs.py saves files to the Library, and reads and changes its tables.
+- knowledge.py has memories, skills, other threads, suggestions and web pages (with pages.py).
+- people.py asks the user, and updates the Thread Context Document.
+- connected.py makes tools of those that a connection (an MCP server) offers.
+- schemas.py simplifies the JSON Schemas of arguments.
+
+loop/toolset.py decides which of them a run gets.
+"""
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from pydantic_core import PydanticUseDefault
@@ -11,38 +21,47 @@ from sqlalchemy import Executable
 
 from sandboxd_agent.models import Offer
 from sandboxd_agent.threads.history import ToolCall
-from sandboxd_agent.threads.thread import Note, Thread
+from sandboxd_agent.threads.thread import NewEvent, Thread
 from sandboxd_agent.workspace.library import Library
 
 from . import schemas
 
-if TYPE_CHECKING:
-    from sandboxd_agent.loop.run_setup import Setup
-
 
 @dataclass
 class Outcome:
+    """What a call of a tool came to. `text` and `images` are what the model is told."""
+
     text: str
     error: bool = False
     images: list[dict[str, str]] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    events: list[NewEvent] = field(default_factory=list)
+    """Further events. They are stored in one transaction with the result, `row` and `also`."""
     row: dict[str, Any] = field(default_factory=dict)
+    """New values for columns of the thread's row."""
     also: list[Executable] = field(default_factory=list)
-    """Events, changes to the thread, and other rows that are stored together with the result."""
+    """Statements that change other tables."""
     hosts: set[tuple[str, int]] = field(default_factory=set)
-    """Those that it is still waiting for."""
+    """The hosts and ports that the call tried to reach, and that still wait for a person."""
     commands: dict[str, bool] = field(default_factory=dict)
-    """By id, whether a command that outlasts its call, or once did, is still running."""
+    """For each command that has outlasted a call, by id, whether it is still running."""
 
 
 @dataclass(frozen=True)
-class Use:
+class ToolUse:
+    """One call of a tool, with what the run lets the tool work on."""
+
     thread: Thread
     call: ToolCall
-    setup: "Setup"
+    memories: list[str]
+    """The names of the memories that this run may use."""
+    skills: list[str]
+    """The names of the skills that this run may load."""
     library: Library
-    turn_is_due: Callable[[float | None], Coroutine[Any, Any, None]]
-    """Returns after so many seconds, or the usual number, or as soon as a person has written."""
+    wait_until_due: Callable[[float | None], Coroutine[Any, Any, None]]
+    """Returns when the model is due to speak again, even though a command is still running.
+
+    That is after the given seconds (None for the usual number), or as soon as a person has written.
+    """
 
 
 class Arguments(BaseModel):
@@ -51,6 +70,7 @@ class Arguments(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _null_is_left_out(cls, value: object) -> object:
+        """Take null as an argument that was left out, so that it gets its default."""
         if value is None:
             raise PydanticUseDefault
         return value
@@ -58,32 +78,38 @@ class Arguments(BaseModel):
 
 @dataclass(frozen=True)
 class Tool:
+    """How a tool is described to the model, and how it is run."""
+
     offer: Offer
-    run: Callable[[Use, str], Awaitable[Outcome]]
-    """Takes the arguments as JSON."""
+    run: Callable[[ToolUse, str], Awaitable[Outcome]]
+    """Runs the tool. The string is the arguments, as the JSON that the model wrote."""
     repeatable: bool = True
-    """Whether it is safe to run again when nobody knows if it ran."""
+    """Whether a call is safe to make again when a restart has left it unknown whether it ran."""
     writes: bool = False
-    """Whether it can change the working files."""
+    """Whether the tool can change the working files."""
     mode: str = "on"
+    """One of `on`, `ask` (a person approves each call) and `off`."""
 
 
 def tool(
     *, repeatable: bool = True, writes: bool = False, description: str | None = None
-) -> Callable[[Callable[[Use, Any], Awaitable[Outcome]]], Tool]:
-    """The function's name and docstring are the tool's, and its second parameter the arguments."""
+) -> Callable[[Callable[[ToolUse, Any], Awaitable[Outcome]]], Tool]:
+    """Make a `Tool` of a function that takes a `ToolUse` and a subclass of `Arguments`.
 
-    def make(function: Callable[[Use, Any], Awaitable[Outcome]]) -> Tool:
+    The model is sent the function's name, and its docstring unless `description` is given.
+    """
+
+    def make(function: Callable[[ToolUse, Any], Awaitable[Outcome]]) -> Tool:
         _, given = inspect.signature(function).parameters.values()
         arguments: type[Arguments] = given.annotation
         text = description or inspect.getdoc(function) or ""
         offer = Offer(function.__name__, text, schemas.bare(arguments.model_json_schema()))
 
-        async def run(use: Use, json: str) -> Outcome:
+        async def run(use: ToolUse, json: str) -> Outcome:
             try:
                 parsed = arguments.model_validate_json(json or "{}")
             except ValidationError as error:
-                raise ValueError(_mistakes(error, offer)) from None
+                raise ValueError(_describe_mistakes(error, offer)) from None
             return await function(use, parsed)
 
         return Tool(offer, run, repeatable, writes)
@@ -91,7 +117,7 @@ def tool(
     return make
 
 
-def _mistakes(error: ValidationError, offer: Offer) -> str:
+def _describe_mistakes(error: ValidationError, offer: Offer) -> str:
     causes = [f"{'.'.join(map(str, e['loc']))} {e['msg']}".strip() for e in error.errors()]
     names = ", ".join(offer.schema["properties"])
     return f"Bad arguments: {'; '.join(causes)}. The arguments of {offer.name} are: {names}."

@@ -18,7 +18,7 @@ from sandboxd_agent.threads.history import ToolCall
 from sandboxd_agent.threads.sources import FOLDER
 from sandboxd_agent.threads.thread import Thread
 
-from . import Arguments, Outcome, Use, tool
+from . import Arguments, Outcome, ToolUse, tool
 
 _FOLLOW_AFTER = 0.1  # Most commands are over by then, and are spared a second call.
 _NOT_FOUND = re.compile(r"No such file|not found|cannot find", re.IGNORECASE)
@@ -50,7 +50,7 @@ def outcome_of(report: Report) -> Outcome:
     return Outcome(report.text, report.error, report.images, hosts=waiting)
 
 
-async def _follow(use: Use, id: str) -> None:
+async def _follow(use: ToolUse, id: str) -> None:
     thread = use.thread
     offsets = thread.commands.offsets(thread.box, id)
     while True:
@@ -68,7 +68,7 @@ async def _where_sources_are(thread: Thread, error: str) -> str:
     return "".join(f"\n[{name} is at {FOLDER}/{name}. Use that path.]" for name in missed[:3])
 
 
-async def _attended(use: Use, id: str, work: Awaitable[Report]) -> Outcome:
+async def _attended(use: ToolUse, id: str, work: Awaitable[Report]) -> Outcome:
     """Show the command's output to people as it comes, and note whether it goes on running."""
     follower = asyncio.create_task(_follow(use, id), name="follow a command")
     was_left_running = id in use.thread.history.commands
@@ -89,32 +89,32 @@ async def _attended(use: Use, id: str, work: Awaitable[Report]) -> Outcome:
 
 
 @tool(writes=True, description=COMMAND_HELP)
-async def run_command(use: Use, given: Command) -> Outcome:
-    thread, id, patience = use.thread, use.call.command_id, partial(use.turn_is_due, None)
+async def run_command(use: ToolUse, given: Command) -> Outcome:
+    thread, id, patience = use.thread, use.call.command_id, partial(use.wait_until_due, None)
     work = thread.commands.run(thread.box, id, given.command, given.timeout_seconds, patience)
     return await _attended(use, id, work)
 
 
 @tool(writes=True)
-async def run_python(use: Use, given: Cell) -> Outcome:
+async def run_python(use: ToolUse, given: Cell) -> Outcome:
     """Execute Python code: calculate, count, convert or analyse files and data, draw charts.
 
     Variables last. You see what it prints, its last value and its plots.
     """
-    thread, id, patience = use.thread, use.call.command_id, partial(use.turn_is_due, None)
+    thread, id, patience = use.thread, use.call.command_id, partial(use.wait_until_due, None)
     work = thread.commands.run_cell(thread.box, id, given.code, given.timeout_seconds, patience)
     return await _attended(use, id, work)
 
 
 @tool(writes=True)
-async def wait_for_command(use: Use, given: Waited) -> Outcome:
+async def wait_for_command(use: ToolUse, given: Waited) -> Outcome:
     """Wait for a command or a cell that is still running, and get its new output."""
-    thread, patience = use.thread, partial(use.turn_is_due, given.seconds)
+    thread, patience = use.thread, partial(use.wait_until_due, given.seconds)
     return await _attended(use, given.id, thread.commands.wait(thread.box, given.id, patience))
 
 
 @tool(writes=True)
-async def stop_command(use: Use, given: Running) -> Outcome:
+async def stop_command(use: ToolUse, given: Running) -> Outcome:
     """End a command or a cell that is still running, and all that it started."""
     return await _attended(use, given.id, use.thread.commands.stop(use.thread.box, given.id))
 

@@ -16,7 +16,7 @@ from sandboxd_agent.models import Offer
 from sandboxd_agent.workspace import connections, resources
 from sandboxd_agent.workspace.specs import Connection
 
-from . import Outcome, Tool, Use, schemas
+from . import Outcome, Tool, ToolUse, schemas
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
@@ -31,7 +31,7 @@ def tool_of(name: str, connection: str, listed: dict[str, Any], mode: str) -> To
     return Tool(offer, partial(_call, connection, listed["name"]), repeatable=False, mode=mode)
 
 
-async def _call(connection: str, name: str, use: Use, arguments: str) -> Outcome:
+async def _call(connection: str, name: str, use: ToolUse, arguments: str) -> Outcome:
     if not isinstance(given := from_json(arguments or "{}"), dict):
         raise ValueError("The arguments must be a JSON object.")
     thread = use.thread

@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from sandboxd.toolkit import files
 
-from . import Arguments, Outcome, Use, tool
+from . import Arguments, Outcome, ToolUse, tool
 
 
 class Read(Arguments):
@@ -36,7 +36,7 @@ def _whole(found: files.Text) -> str:
 
 
 @tool()
-async def read_file(use: Use, given: Read) -> Outcome:
+async def read_file(use: ToolUse, given: Read) -> Outcome:
     """Read a text file, or look at an image."""
     found = await files.read(use.thread.box, given.path)
     if not isinstance(found, files.Text):
@@ -51,7 +51,7 @@ async def read_file(use: Use, given: Read) -> Outcome:
 
 
 @tool(writes=True)
-async def write_file(use: Use, given: Write) -> Outcome:
+async def write_file(use: ToolUse, given: Write) -> Outcome:
     """Create a text file with this content, or replace the whole content of one."""
     box = use.thread.box
     await box.files.write(await files.resolved(box, given.path), given.content)
@@ -59,7 +59,7 @@ async def write_file(use: Use, given: Write) -> Outcome:
 
 
 @tool(repeatable=False, writes=True)
-async def edit_file(use: Use, given: Edit) -> Outcome:
+async def edit_file(use: ToolUse, given: Edit) -> Outcome:
     """Replace `old` with `new` inside a text file."""
     found = await files.read(use.thread.box, given.path)
     if not isinstance(found, files.Text):

@@ -17,7 +17,7 @@ from sandboxd_agent.workspace import memory, resources
 from sandboxd_agent.workspace.memory import MAX_RECORD
 from sandboxd_agent.workspace.specs import Description, Name
 
-from . import Arguments, Outcome, Use, pages, tool
+from . import Arguments, Outcome, ToolUse, pages, tool
 from .code import outcome_of
 
 
@@ -47,9 +47,9 @@ class Idea(Arguments):
 
 
 @tool()
-async def search_memory(use: Use, given: Query) -> Outcome:
+async def search_memory(use: ToolUse, given: Query) -> Outcome:
     """Search the memories that you have."""
-    thread, names = use.thread, use.setup.memories
+    thread, names = use.thread, use.memories
     found = await thread.database.transact(
         lambda db: memory.search(db, thread.workspace, names, given.words, 20)
     )
@@ -57,10 +57,10 @@ async def search_memory(use: Use, given: Query) -> Outcome:
 
 
 @tool(repeatable=False)
-async def update_memory(use: Use, given: Record) -> Outcome:
+async def update_memory(use: ToolUse, given: Record) -> Outcome:
     """Keep a decision or a fact for later conversations, or correct one."""
-    if given.memory not in use.setup.memories:
-        raise ValueError(f"Your memories are: {', '.join(use.setup.memories)}.")
+    if given.memory not in use.memories:
+        raise ValueError(f"Your memories are: {', '.join(use.memories)}.")
 
     def write(db: Connection) -> None:
         if given.replaces:
@@ -85,15 +85,15 @@ async def place_skill(thread: Thread, name: str) -> str:
 
 
 @tool(writes=True)
-async def load_skill(use: Use, given: Named) -> Outcome:
+async def load_skill(use: ToolUse, given: Named) -> Outcome:
     """Get a skill's instructions, and its files."""
-    if given.name not in use.setup.skills:
-        raise ValueError(f"Your skills are: {', '.join(use.setup.skills)}.")
+    if given.name not in use.skills:
+        raise ValueError(f"Your skills are: {', '.join(use.skills)}.")
     return Outcome(await place_skill(use.thread, given.name))
 
 
 @tool()
-async def search_threads(use: Use, given: Query) -> Outcome:
+async def search_threads(use: ToolUse, given: Query) -> Outcome:
     """Search what was said in the team's earlier conversations. All the words must occur."""
 
     def look(db: Connection) -> list[str]:
@@ -112,7 +112,7 @@ async def search_threads(use: Use, given: Query) -> Outcome:
 
 
 @tool()
-async def read_web_page(use: Use, given: Page) -> Outcome:
+async def read_web_page(use: ToolUse, given: Page) -> Outcome:
     """Fetch a web page whose URL you were given or have found, as text."""
     # From inside the sandbox, so that the thread's own grants decide.
     options = [
@@ -135,7 +135,7 @@ async def read_web_page(use: Use, given: Page) -> Outcome:
 
 
 @tool()
-async def suggest(use: Use, given: Idea) -> Outcome:
+async def suggest(use: ToolUse, given: Idea) -> Outcome:
     """Suggest keeping something that you learnt: a memory, a skill, or an added instruction."""
     if given.kind == "skill" and not given.description:
         raise ValueError("A skill needs a description.")
@@ -146,4 +146,4 @@ async def suggest(use: Use, given: Idea) -> Outcome:
     row |= {"thread": thread.id, "run": run.id, "agent": run.agent, **vars(given)}
     note = ("suggestion", {"id": row["id"], **vars(given)})
     insert = suggestions.insert().values(created_at=now(), **row)
-    return Outcome("Noted, for when this run has finished.", notes=[note], also=[insert])
+    return Outcome("Noted, for when this run has finished.", events=[note], also=[insert])

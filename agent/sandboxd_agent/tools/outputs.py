@@ -11,7 +11,7 @@ from sandboxd_agent.threads.sources import check_name
 from sandboxd_agent.workspace import table_outputs
 from sandboxd_agent.workspace.library import MAX_OUTPUT
 
-from . import Arguments, Outcome, Use, tool
+from . import Arguments, Outcome, ToolUse, tool
 
 
 class Save(Arguments):
@@ -32,17 +32,17 @@ class Write(Arguments):
 
 def _saved(output: OutputInfo) -> Outcome:
     text = f"Saved {output.name} as version {output.version} of this {output.kind}."
-    return Outcome(text, notes=[("output", to_jsonable_python(output))])
+    return Outcome(text, events=[("output", to_jsonable_python(output))])
 
 
-async def _table(use: Use, name: str) -> OutputInfo:
+async def _table(use: ToolUse, name: str) -> OutputInfo:
     if not (found := await use.library.named(use.thread, name)):
         raise ValueError(f"There is no table {name!r}. Save a CSV file as an output to make one.")
     return found
 
 
 @tool()
-async def save_output(use: Use, given: Save) -> Outcome:
+async def save_output(use: ToolUse, given: Save) -> Outcome:
     """Give the user a finished file, in the team's Library. A regular CSV is a table."""
     name, content = (
         check_name(posixpath.basename(given.path)),
@@ -52,7 +52,7 @@ async def save_output(use: Use, given: Save) -> Outcome:
 
 
 @tool()
-async def read_rows(use: Use, given: Read) -> Outcome:
+async def read_rows(use: ToolUse, given: Read) -> Outcome:
     """Read rows of a saved table, as CSV with their numbers."""
     rows = await use.library.rows(await _table(use, given.table))
     numbers = range(given.first_row, min(len(rows), given.first_row + given.rows))
@@ -61,7 +61,7 @@ async def read_rows(use: Use, given: Read) -> Outcome:
 
 
 @tool(repeatable=False)
-async def write_rows(use: Use, given: Write) -> Outcome:
+async def write_rows(use: ToolUse, given: Write) -> Outcome:
     """Change, add or delete rows of a saved table."""
     thread, table = use.thread, await _table(use, given.table)
     origin = {"by": None, "thread": thread.id, "run": thread.run_now().id}

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from . import Arguments, Outcome, Use, tool
+from . import Arguments, Outcome, ToolUse, tool
 
 MAX_DOCUMENT = 20_000
 
@@ -20,7 +20,7 @@ class Document(Arguments):
 
 
 @tool()
-async def ask_user(use: Use, given: Question) -> Outcome:
+async def ask_user(use: ToolUse, given: Question) -> Outcome:
     """Ask the user something that only they can tell you, and wait for the answer."""
     if not (answer := use.thread.history.answers.get(use.call.key)):
         raise NeedsAnswer("question", given.question)
@@ -28,10 +28,10 @@ async def ask_user(use: Use, given: Question) -> Outcome:
 
 
 @tool()
-async def update_context_document(use: Use, given: Document) -> Outcome:
+async def update_context_document(use: ToolUse, given: Document) -> Outcome:
     """Replace the Thread Context Document: exact figures, corrections, decisions and your plan.
 
     It is kept whole when the conversation is compacted.
     """
     note = ("document", {"text": given.text, "by": None})
-    return Outcome("Saved.", notes=[note], row={"document": given.text})
+    return Outcome("Saved.", events=[note], row={"document": given.text})
