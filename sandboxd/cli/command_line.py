@@ -62,7 +62,7 @@ class ProgramCommand(click.Command):
             raise Invalid(
                 f"The options after {words[0]!r} could be its own or sandboxd's. Type one of:\n"
                 f"  {prefix} -- {shlex.join(words)}\n"
-                f"  {prefix} SANDBOXD_OPTIONS -- {shlex.join(without_options)}"
+                f"  {prefix} <sandboxd's options> -- {shlex.join(without_options)}"
             )
         return super().parse_args(ctx, [*ours, "--", *words])
 

@@ -15,7 +15,6 @@ from sandboxd.protocol.records import Blocked, Chunk, CommandInfo
 from .printing import complain, tell
 
 _TIMED_OUT = 124
-_READ_SIZE = 1 << 20
 
 
 def run(box: Sandbox, command: str | list[str], options: Options, with_input: bool) -> int:
@@ -65,7 +64,7 @@ def _read_input() -> bytes:
     A background job that ignores SIGTTIN fails to read its terminal, which counts as the end.
     """
     try:
-        return os.read(0, _READ_SIZE)
+        return os.read(0, 1 << 20)
     except OSError:
         if os.isatty(0):
             return b""

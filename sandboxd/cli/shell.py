@@ -57,12 +57,11 @@ def _connect(sandbox: str, name: str, root: bool) -> ClientConnection:
     """Open the WebSocket of the sandbox's terminal called `name`."""
     # Threads inherit this mask, so SIGWINCH then reaches only the `sigwait` in `_send_sizes`.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
-    client = Client()
     path = f"/v1/sandboxes/{check_id(sandbox)}/terminals/{check_id(name, 'terminal name')}"
     # The image has no terminfo for xterm-kitty and the like, and all of them speak xterm.
     term = os.environ["TERM"] if os.environ.get("TERM") in ("dumb", "linux") else "xterm-256color"
     query = urlencode({**_terminal_size(), "term": term, "user": "root" if root else "user"})
-    return open_websocket(client, f"{path}?{query}")
+    return open_websocket(Client(), f"{path}?{query}")
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def test_exec_blames_the_option_that_is_wrong(daemon):
 def test_policy_learn_reads_its_command_as_exec_does(daemon):
     assert daemon.cli("policy", "learn", "x", "ls", "-d", "/tmp").stdout == "/tmp\n"
     run = daemon.cli("policy", "learn", "x", "job", "--replace")
-    assert "sandboxd policy learn x SANDBOXD_OPTIONS -- job\n" in run.stderr
+    assert "sandboxd policy learn x <sandboxd's options> -- job\n" in run.stderr
 
 
 def test_exec_passes_signals_on_and_ends_with_its_reader(daemon, box):
