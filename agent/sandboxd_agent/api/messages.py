@@ -12,8 +12,8 @@ from sandboxd.client import AsyncClient
 from sandboxd.protocol.records import Page
 from sandboxd_agent.loop import inbox, waiting
 from sandboxd_agent.records import Delivery, Message, Request, Run
+from sandboxd_agent.storage.rows import record_of
 from sandboxd_agent.storage.tables import runs
-from sandboxd_agent.threads.thread import record_of
 from sandboxd_agent.workspace.specs import Dollars, Minutes, Steps
 
 from . import THREAD, AllThreads, OneThread

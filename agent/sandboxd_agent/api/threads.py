@@ -18,7 +18,7 @@ from sandboxd_agent.models import ModelFailed, family_of
 from sandboxd_agent.records import ContextUse, Event, ThreadInfo
 from sandboxd_agent.threads import reading, search
 from sandboxd_agent.tools.people import MAX_DOCUMENT
-from sandboxd_agent.workspace.specs import Choices, ThreadSettings
+from sandboxd_agent.workspace.specs import ThreadOverrides, ThreadSettings
 
 from . import THREAD, AllThreads, OneThread
 
@@ -30,7 +30,7 @@ EventId = Annotated[int | None, Field(ge=0, lt=1 << 62)]
 Title = Annotated[str | None, Field(min_length=1, max_length=200)]
 
 
-class ThreadChoices(Choices):
+class ThreadChoices(ThreadOverrides):
     title: Title = None
 
 

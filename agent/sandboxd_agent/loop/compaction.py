@@ -5,8 +5,9 @@ from contextlib import suppress
 from sandboxd.errors import SandboxdError
 from sandboxd.toolkit.text import both_ends
 from sandboxd_agent.models import ModelFailed, Models, Reply, WindowExceeded
-from sandboxd_agent.threads.history import Turn, characters_for, tokens_in
+from sandboxd_agent.threads.history import Turn
 from sandboxd_agent.threads.thread import Thread
+from sandboxd_agent.threads.tokens import characters_for, tokens_in
 
 from .usage import charged
 
@@ -67,7 +68,7 @@ async def compact(
 async def _charge(thread: Thread, replies: list[Reply]) -> None:
     async with thread.lock:
         if thread.run:
-            await thread.commit(run=charged(thread.run_now(), *replies))
+            await thread.commit(run=charged(thread.current_run(), *replies))
 
 
 async def _running_commands(thread: Thread) -> dict[str, str]:

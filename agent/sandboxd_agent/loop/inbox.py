@@ -11,8 +11,9 @@ from sandboxd.errors import Conflict, NotFound, TooMany
 from sandboxd.toolkit.images import is_image_name
 from sandboxd_agent.records import Delivery, Message, Run
 from sandboxd_agent.storage import tables
+from sandboxd_agent.storage.rows import now, record_of
 from sandboxd_agent.threads.sources import Sources, check_name
-from sandboxd_agent.threads.thread import NewEvent, Thread, now, record_of
+from sandboxd_agent.threads.thread import NewEvent, Thread
 
 from .briefing import Briefing
 from .run_setup import Setup
@@ -117,5 +118,5 @@ def steering(thread: Thread) -> list[Message]:
 async def steer(thread: Thread, briefing: Briefing, setup: Setup) -> bool:
     async with thread.lock:
         if messages := steering(thread):
-            await deliver(thread, briefing, setup, messages, thread.run_now())
+            await deliver(thread, briefing, setup, messages, thread.current_run())
         return bool(messages)

@@ -8,8 +8,10 @@ from sandboxd.errors import ConnectionFailed, Full, SandboxdError, suggestion
 from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
 from sandboxd_agent.models import ModelFailed, Models
-from sandboxd_agent.threads.history import ToolCall, characters_for, well_formed
+from sandboxd_agent.threads.characters import well_formed
+from sandboxd_agent.threads.history import ToolCall
 from sandboxd_agent.threads.thread import NewEvent, Thread
+from sandboxd_agent.threads.tokens import characters_for
 from sandboxd_agent.tools import Outcome, ToolUse
 from sandboxd_agent.tools.people import NeedsAnswer
 
@@ -68,9 +70,9 @@ class Loop:
                 break
             if history.repeats.most_failures >= _MAX_FAILURES:
                 raise ModelFailed(f"The model made the same failing call {_MAX_FAILURES} times.")
-            usage.check_limits(thread.run_now())
+            usage.check_limits(thread.current_run())
             await self._thinker.step(self.setup)
-        await thread.files_saved()
+        await thread.wait_for_checkpoint()
 
     async def _take_in_messages(self) -> None:
         """Place their sources, and save the files as people have left them."""
@@ -78,7 +80,7 @@ class Loop:
         after = thread.history.latest_input
         with suppress(OSError):  # The agent may have put something in their way.
             await self._briefing.sources.place(thread)
-        await thread.files_saved()
+        await thread.wait_for_checkpoint()
         if not thread.history.calls:  # Or a command may be running, and its end will be saved.
             save_files(thread, self._tasks, after)
 
@@ -89,7 +91,7 @@ class Loop:
 
     async def _call(self, call: ToolCall) -> None:
         thread, tool = self.thread, self.setup.tools.get(call.name)
-        await thread.files_saved()
+        await thread.wait_for_checkpoint()
         try:
             outcome = await self._outcome(call)
         except NeedsAnswer as need:

@@ -15,11 +15,12 @@ from sandboxd.client import AsyncClient
 from sandboxd.errors import Conflict, Full, NotFound, SandboxdError
 from sandboxd.storage.database import Database
 from sandboxd_agent.storage import tables
+from sandboxd_agent.storage.rows import now
 from sandboxd_agent.storage.tables import orphans, threads
 from sandboxd_agent.threads import forking
-from sandboxd_agent.threads.thread import Thread, now
+from sandboxd_agent.threads.thread import Thread
 from sandboxd_agent.workspace import resources
-from sandboxd_agent.workspace.specs import Agent, Choices, ThreadSettings
+from sandboxd_agent.workspace.specs import Agent, ThreadOverrides, ThreadSettings
 
 from . import inbox, run_setup, waiting
 from .briefing import Briefing
@@ -66,7 +67,7 @@ class Threads:
             run_setup.check(db, workspace, Agent(**agent.spec), chosen)
             if chosen.project:
                 resources.get(db, workspace, "projects", chosen.project)
-            own = chosen.model_dump(exclude_none=True, include=set(Choices.model_fields))
+            own = chosen.model_dump(exclude_none=True, include=set(ThreadOverrides.model_fields))
             fixed = {
                 "agent": agent.name,
                 "project": chosen.project,
@@ -86,13 +87,13 @@ class Threads:
 
     async def fork(self, source: Thread, at: int | str | None) -> Thread:
         """`at` is an event's id or a message's. None is the end."""
-        await source.files_saved()
-        moment = await self.database.transact(lambda db: forking.moment_of(db, source, at))
+        await source.wait_for_checkpoint()
+        moment = await self.database.transact(lambda db: forking.find_point(db, source, at))
         try:
             await source.box.info()
         except NotFound:  # Even a fork without files takes its policy from that sandbox.
             await source.box.wake(template=source.row["template"], project=source.row["project"])
-        files = await forking.files_of(source, moment)
+        files = await forking.find_files(source, moment)
         row = source.row | _new_row(source.workspace) | {"document": moment.document}
         row |= {name: source.row[name] for name in ("title", "settings", "family", "session")}
         row |= {"forked_from": source.id, "named_by_person": source.row["named_by_person"]}
@@ -151,7 +152,7 @@ class Threads:
             return await self._remove(thread, project_stays=True)
 
     async def _remove(self, thread: Thread, project_stays: bool = False) -> None:
-        await thread.files_saved()  # Or it would make the sandbox again.
+        await thread.wait_for_checkpoint()  # Or it would make the sandbox again.
         async with thread.placing, thread.lock:
             if thread.run:
                 raise Conflict("A run is active in this thread. Stop it first.")

@@ -10,15 +10,15 @@ from typing import Any
 from sqlalchemy import Connection, func, literal, or_, select
 
 from sandboxd.errors import Invalid, NotFound, suggestion
-from sandboxd_agent.models import Models, Offer
+from sandboxd_agent.models import Models, ToolOffer
 from sandboxd_agent.records import ResourceKind
 from sandboxd_agent.storage import tables
-from sandboxd_agent.threads.history import tokens_in
 from sandboxd_agent.threads.sources import FOLDER
 from sandboxd_agent.threads.thread import Thread
+from sandboxd_agent.threads.tokens import tokens_in
 from sandboxd_agent.tools import Tool, code, connected, files, knowledge, outputs, people
 from sandboxd_agent.workspace import connections, resources
-from sandboxd_agent.workspace.specs import Agent, Choices, ThreadSettings
+from sandboxd_agent.workspace.specs import Agent, ThreadOverrides, ThreadSettings
 
 ALWAYS_ON = (code.run_command, code.run_python, code.wait_for_command, code.stop_command)
 TOOLS = {
@@ -70,7 +70,7 @@ class Setup:
         return self if idle == self.idle_tools else replace(self, idle_tools=idle)
 
     @cached_property
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ToolOffer]:
         return [tool.offer for name, tool in self.tools.items() if name not in self.idle_tools]
 
     @cached_property
@@ -126,7 +126,9 @@ def settable_tools(db: Connection, workspace: str, agent: Agent) -> dict[str, st
     return {name: tool.mode for name, tool in tools if TOOLS.get(name) not in ALWAYS_ON}
 
 
-def check(db: Connection, workspace: str, agent: Agent, chosen: Choices | None = None) -> None:
+def check(
+    db: Connection, workspace: str, agent: Agent, chosen: ThreadOverrides | None = None
+) -> None:
     """That all which an agent names, or which a thread of that agent does, exists."""
     for name in [] if chosen else agent.connections:
         resources.get(db, workspace, "connections", name)

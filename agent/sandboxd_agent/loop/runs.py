@@ -14,7 +14,8 @@ from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
 from sandboxd_agent.models import ModelFailed, Models, Reply, family_of
 from sandboxd_agent.records import Message, Run, RunStatus
-from sandboxd_agent.threads.thread import NewEvent, Thread, now
+from sandboxd_agent.storage.rows import now
+from sandboxd_agent.threads.thread import NewEvent, Thread
 from sandboxd_agent.tools import Outcome, code
 from sandboxd_agent.workspace import learning
 
@@ -154,7 +155,7 @@ class Runs:
 
     async def _work(self, thread: Thread) -> None:
         model = await self._admit_model(thread)
-        setup = await setup_of(thread, self.models, thread.run_now().revision)
+        setup = await setup_of(thread, self.models, thread.current_run().revision)
         await _waiting_for_room(thread, thread.ensure_sandbox)
         await self.models.find_abilities(model)
         loop = Loop(thread, setup, model, self.models, self._briefing, self.tasks)
@@ -174,7 +175,7 @@ class Runs:
                     return await self.advance(thread)
 
     async def _finish(self, thread: Thread, learns: bool) -> None:
-        run = replace(thread.run_now(), status="finished", ended_at=now())
+        run = replace(thread.current_run(), status="finished", ended_at=now())
         await thread.commit(
             run=run, then=lambda db: learning.release(db, thread.workspace, run.id, learns)
         )
@@ -185,7 +186,7 @@ class Runs:
             self.tasks.start("let a project's next run work", self.on_end(thread))
 
     async def _admit_model(self, thread: Thread) -> str:
-        if not (model := thread.run_now().model):
+        if not (model := thread.current_run().model):
             raise Invalid(NO_MODEL)
         await self.check_model(thread, model)
         if not thread.row["family"]:
@@ -204,7 +205,7 @@ class Runs:
             async with thread.lock:
                 if self._drivers.get(thread) is not driver:
                     return
-                run = thread.run_now()
+                run = thread.current_run()
                 if (left := run.timeout_minutes * 60 - run.seconds) <= 0:
                     reason = f"It reached its timeout of {run.timeout_minutes:g} minutes."
                     await self.stop(thread, reason, keep_queue=True, status="timed_out")
@@ -242,7 +243,7 @@ class Runs:
         notes += settling(thread, outputs, reason)
         state = "kept" if keep_queue else "removed"
         queue = [] if keep_queue is None else [replace(m, state=state) for m in thread.inbox]  # type: ignore[arg-type]
-        run = replace(thread.run_now(), status=status, reason=reason, ended_at=now())
+        run = replace(thread.current_run(), status=status, reason=reason, ended_at=now())
         thread.live = None
         await inbox.save(thread, queue, *notes, run=run)
         self._ended(thread)

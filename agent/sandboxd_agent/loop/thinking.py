@@ -9,9 +9,9 @@ from sandboxd_agent.models import (
     Abilities,
     ModelFailed,
     Models,
-    Offer,
     Rejected,
     Reply,
+    ToolOffer,
     WindowExceeded,
 )
 from sandboxd_agent.threads.history import Turn, with_latest_images
@@ -136,7 +136,7 @@ class Thinker:
                 else:
                     raise
 
-    async def _request(self, setup: Setup, turns: list[Turn], offers: list[Offer]) -> Reply:
+    async def _request(self, setup: Setup, turns: list[Turn], offers: list[ToolOffer]) -> Reply:
         thread, abilities = self._thread, await self.abilities()
         most = None
         if abilities.truncates:  # Past its window, it would forget the start and write on.
@@ -175,7 +175,7 @@ class Thinker:
             elif advice:
                 notes.append(("note", {"text": advice}))
         async with thread.lock:
-            run = usage.charged(thread.run_now(), reply)
+            run = usage.charged(thread.current_run(), reply)
             await thread.commit(*notes, run=replace(run, steps=run.steps + 1))
             if failure:
                 raise ModelFailed(failure)
@@ -203,7 +203,7 @@ def _fitting(sizes: list[int]) -> int:
     return count
 
 
-def _blamed_tool(error: str, offers: list[Offer]) -> str | None:
+def _blamed_tool(error: str, offers: list[ToolOffer]) -> str | None:
     """The connection's tool that a provider's error names, by its place or by its name."""
     place = re.search(r"(?:tools|declarations)[.\[](\d+)(?!\]\.function_?[dD]ecl)", error)
     for index, offer in enumerate(offers):

@@ -29,7 +29,7 @@ async def _commit(thread: Thread, notes: list[NewEvent]) -> None:
         elif kind == "answer":
             del kinds[data["id"]]
     reason = next((_REASONS[kind].format(text) for kind, text in kinds.values()), None)
-    run = replace(thread.run_now(), status="waiting" if kinds else "running", reason=reason)
+    run = replace(thread.current_run(), status="waiting" if kinds else "running", reason=reason)
     await thread.commit(*notes, run=run)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from sandboxd_agent.settings import AgentSettings
 from sandboxd_agent.threads.history import Turn
 
-from .records import Abilities, ModelFailed, Offer, Rejected, Reply, Unavailable, WindowExceeded
+from .records import Abilities, ModelFailed, Rejected, Reply, ToolOffer, Unavailable, WindowExceeded
 
 if TYPE_CHECKING:
     from .provider import Provider
@@ -21,9 +21,9 @@ __all__ = [
     "Abilities",
     "ModelFailed",
     "Models",
-    "Offer",
     "Rejected",
     "Reply",
+    "ToolOffer",
     "WindowExceeded",
     "family_of",
 ]
@@ -79,7 +79,7 @@ class Models:
         name: str,
         instructions: str,
         turns: Sequence[Turn],
-        tools: Sequence[Offer] = (),
+        tools: Sequence[ToolOffer] = (),
         on_text: Callable[[str | None], None] = lambda _: None,
         max_tokens: int | None = None,
     ) -> Reply:

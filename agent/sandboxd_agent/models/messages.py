@@ -11,7 +11,8 @@ from typing import Any
 from pydantic_ai import messages as m
 from pydantic_core import to_jsonable_python
 
-from sandboxd_agent.threads.history import Turn, well_formed
+from sandboxd_agent.threads.characters import well_formed
+from sandboxd_agent.threads.history import Turn
 
 from .records import Reply
 

@@ -17,7 +17,7 @@ from sandboxd.errors import Invalid
 from sandboxd_agent.threads.history import Turn
 
 from . import messages, servers
-from .records import Abilities, ModelFailed, Offer, Rejected, Reply, Unavailable, WindowExceeded
+from .records import Abilities, ModelFailed, Rejected, Reply, ToolOffer, Unavailable, WindowExceeded
 
 _EXTRAS = ("bedrock", "google", "mistral")
 _MAY_BE_SELF_HOSTED = ("openai", "ollama", "vllm")
@@ -78,7 +78,7 @@ class Provider:
         self,
         instructions: str,
         turns: Sequence[Turn],
-        tools: Sequence[Offer],
+        tools: Sequence[ToolOffer],
         on_text: Callable[[str | None], None],
         max_tokens: int | None,
     ) -> Reply:
@@ -109,7 +109,7 @@ class Provider:
         self,
         instructions: str,
         history: list[m.ModelMessage],
-        tools: Sequence[Offer],
+        tools: Sequence[ToolOffer],
         settings: ModelSettings,
         on_text: Callable[[str | None], None],
     ) -> Reply:

@@ -38,7 +38,7 @@ class Abilities:
 
 
 @dataclass(frozen=True)
-class Offer:
+class ToolOffer:
     """A tool, as the model sees it."""
 
     name: str

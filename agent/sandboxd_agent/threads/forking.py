@@ -7,9 +7,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, Table, literal, select
 
 from sandboxd.errors import Conflict, NotFound
+from sandboxd_agent.storage.rows import now
 from sandboxd_agent.storage.tables import events, orphans, past_sources, sources, threads
 
-from .thread import Thread, now
+from .thread import Thread
 
 _GONE = "The files of that moment were deleted with the thread's sandbox, so this fork has none."
 _OTHER_FILES = (
@@ -19,7 +20,7 @@ _OTHER_FILES = (
 
 
 @dataclass(frozen=True)
-class Moment:
+class PointInThread:
     event: int
     time: datetime
     is_the_end: bool
@@ -31,7 +32,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Files:
+class ForkFiles:
     checkpoint: int
     """0 for no files."""
     since_event: int
@@ -39,7 +40,7 @@ class Files:
     caveat: str = ""
 
 
-def moment_of(db: Connection, thread: Thread, at: int | str | None) -> Moment:
+def find_point(db: Connection, thread: Thread, at: int | str | None) -> PointInThread:
     """`at` is an event's id or a message's. None is the end."""
     mine, last = events.select().filter_by(thread=thread.id), at or thread.last_event
     if isinstance(last, str):
@@ -56,7 +57,7 @@ def moment_of(db: Connection, thread: Thread, at: int | str | None) -> Moment:
     saved = latest(events.c.type == "checkpoint", events.c.data["after"].as_integer() <= last)
     # A run that has only just begun may have no checkpoint yet.
     is_the_end = not at or (bool(thread.run) and last == thread.last_event)
-    return Moment(
+    return PointInThread(
         last,
         event.at if event and not is_the_end else now(),
         is_the_end,
@@ -66,32 +67,32 @@ def moment_of(db: Connection, thread: Thread, at: int | str | None) -> Moment:
     )
 
 
-async def files_of(thread: Thread, moment: Moment) -> Files:
+async def find_files(thread: Thread, moment: PointInThread) -> ForkFiles:
     """The thread must have a sandbox."""
     box, saved = thread.box, moment.saved
     if moment.is_the_end:
         made = await box.checkpoints.take("agent", if_changed=True, automatic=True)
-        return Files(made.id, moment.event)
+        return ForkFiles(made.id, moment.event)
     if not saved:
-        return Files(0, moment.event)
+        return ForkFiles(0, moment.event)
     if not saved.data["id"]:
         raise Conflict(f"The files of that time were not saved: {saved.data['problem']}")
     # A sandbox that was deleted and made again uses the same numbers for later checkpoints.
     listed = await box.checkpoints.list()
     earlier = [c for c in listed if c.id <= saved.data["id"] and c.created_at <= saved.at]
     if earlier and earlier[-1].id == saved.data["id"]:
-        return Files(saved.data["id"], saved.data["after"])
+        return ForkFiles(saved.data["id"], saved.data["after"])
     if (await box.info()).created_at > max(saved.at, moment.forked_at or saved.at):
-        return Files(0, moment.event, _GONE)
+        return ForkFiles(0, moment.event, _GONE)
     if not listed:
         raise Conflict("The checkpoints of that time have been deleted. Fork from the end instead.")
     which, nearest = ("earlier", earlier[-1]) if earlier else ("later", listed[0])
-    return Files(
+    return ForkFiles(
         nearest.id, moment.event, _OTHER_FILES.format(which, nearest.id, nearest.created_at)
     )
 
 
-def copy(db: Connection, source: str, row: dict[str, Any], moment: Moment) -> None:
+def copy(db: Connection, source: str, row: dict[str, Any], moment: PointInThread) -> None:
     def copy_rows(
         origin: Table, target: Table, *conditions: ColumnElement[bool], **fixed: Any
     ) -> None:

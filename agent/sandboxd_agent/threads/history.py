@@ -1,41 +1,15 @@
 """What a thread's events add up to: the model's context, and what is still open. No I/O."""
 
-import string
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sandboxd_agent.records import Event, Request
 
+from .tokens import tokens_in
+
 _TOKENS_PER_IMAGE = 1600
-_DIGITS, _MARKS = string.digits.encode(), f"{string.punctuation}\n".encode()
 _WITHDRAWN = "[Left out, because the provider refused to answer it.]"
-
-
-def well_formed(value: Any) -> Any:
-    """JSON can carry half of a character, which UTF-8 cannot. Halves are joined or replaced."""
-    if isinstance(value, str) and not value.isascii():
-        return value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    if isinstance(value, dict):
-        return {well_formed(key): well_formed(inner) for key, inner in value.items()}
-    return [well_formed(inner) for inner in value] if isinstance(value, list) else value
-
-
-def tokens_in(text: str) -> int:
-    """An estimate that errs on the high side, because some servers cut a request silently.
-
-    It counts bytes, as other scripts take more tokens for each character. Many models spend a
-    token on each digit, so a table of numbers takes three times what prose does.
-    """
-    data = text.encode()
-    digits = len(data) - len(data.translate(None, _DIGITS))
-    marks = len(data) - len(data.translate(None, _MARKS))
-    return int(digits + marks * 0.6 + (len(data) - digits - marks) / 3.8) + 4
-
-
-def characters_for(tokens: float, text: str) -> int:
-    """About how many characters of this text make so many tokens."""
-    return int(tokens * len(text) / tokens_in(text))
 
 
 @dataclass(frozen=True)
@@ -89,7 +63,7 @@ def with_latest_images(turns: list[Turn], keep: int, note: str) -> list[Turn]:
     return result
 
 
-class Repeats:
+class RepeatedCalls:
     """Counts the calls that are made again, until a new call succeeds or a person speaks."""
 
     def __init__(self) -> None:
@@ -133,7 +107,7 @@ class History:
         """Of the conversation: the provider's last count, and an estimate for what came after."""
         self.commands: dict[str, bool] = {}
         """Those that outlasted their call, by id, and whether each was running when last seen."""
-        self.repeats = Repeats()
+        self.repeats = RepeatedCalls()
         self._held: list[Turn] = []  # Nothing may come between a call and its result.
 
     @property
@@ -161,7 +135,7 @@ class History:
             case "message":
                 text = "\n\n".join(filter(None, [data["text"], data["note"]]))
                 self._say(Turn("user", id, text, data["images"], messages=[text]))
-                self.repeats = Repeats()
+                self.repeats = RepeatedCalls()
             case "note":
                 self._say(Turn("user", id, f"[{data['text']}]"))
             case "reply" if data["parts"]:

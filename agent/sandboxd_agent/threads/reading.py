@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from sandboxd.toolkit.text import fenced
 from sandboxd_agent.records import Event
+from sandboxd_agent.storage.rows import now, record_of
 from sandboxd_agent.storage.tables import events as table
 
-from .history import well_formed
-from .thread import Live, Thread, now, record_of
+from .characters import well_formed
+from .thread import LiveText, Thread
 
 _PAGE = 200
 
@@ -25,7 +26,7 @@ async def page(
 
 async def follow(thread: Thread, after: int, live: bool) -> AsyncGenerator[Event]:
     """Each reader keeps only its place, so a slow one costs nothing and misses nothing."""
-    shown: Live | None = None
+    shown: LiveText | None = None
     offset = 0
     async for _ in thread.changes:
         while after < thread.last_event and not thread.deleted:

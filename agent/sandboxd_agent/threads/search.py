@@ -6,9 +6,8 @@ from sqlalchemy import Connection, column, func, literal_column, or_, select, ta
 
 from sandboxd.errors import Invalid
 from sandboxd_agent.records import ThreadInfo
+from sandboxd_agent.storage.rows import record_of
 from sandboxd_agent.storage.tables import events, threads
-
-from .thread import record_of
 
 MAX_TERMS = 32
 _index = table("search", column("rowid"), column("search"))

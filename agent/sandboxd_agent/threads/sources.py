@@ -17,11 +17,12 @@ from sandboxd.toolkit import files, images
 from sandboxd.toolkit.text import fenced
 from sandboxd_agent.records import Source
 from sandboxd_agent.storage.contents import HOLDER
+from sandboxd_agent.storage.rows import now
 from sandboxd_agent.storage.tables import events, past_sources, threads
 from sandboxd_agent.storage.tables import sources as table
 
-from .file_names import check_characters
-from .thread import Thread, now
+from .characters import check_characters
+from .thread import Thread
 
 LIMIT = 100_000_000
 MAX_SOURCES = 1000

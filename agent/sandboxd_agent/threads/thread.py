@@ -4,9 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 from prometheus_client import Counter
 from sqlalchemy import Connection, Executable, bindparam, func, select
@@ -19,10 +18,11 @@ from sandboxd.tasks import Changes
 from sandboxd.toolkit.commands import Commands
 from sandboxd_agent.records import Event, Message, Run, ThreadInfo
 from sandboxd_agent.storage import tables
+from sandboxd_agent.storage.rows import now, record_of
 
-from .history import History, well_formed
+from .characters import well_formed
+from .history import History
 
-T = TypeVar("T")
 NewEvent = tuple[str, dict[str, Any]]
 """An event to be: its type and its data."""
 
@@ -34,18 +34,8 @@ _ADD_EVENT = tables.events.insert()
 _SAVE_RUN = tables.runs.update().where(tables.runs.c.id == bindparam("key"))
 
 
-def record_of(kind: type[T], row: Any) -> T:
-    """From a row, or a mapping, that has more columns."""
-    values = getattr(row, "_mapping", row)
-    return kind(**{field.name: values[field.name] for field in fields(kind)})  # type: ignore[arg-type]
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
 @dataclass
-class Live:
+class LiveText:
     """What is being said or printed right now. It is stored only once it is whole."""
 
     kind: str
@@ -63,7 +53,7 @@ class Thread:
         self.history = History()
         self.inbox: list[Message] = []
         self.last_event = 0
-        self.live: Live | None = None
+        self.live: LiveText | None = None
         self.commands = Commands()
         self.deleted = self.compact_soon = False
         self.saving: asyncio.Task[None] | None = None
@@ -96,7 +86,7 @@ class Thread:
     def info(self) -> ThreadInfo:
         return record_of(ThreadInfo, self.row)
 
-    def run_now(self) -> Run:
+    def current_run(self) -> Run:
         assert self.run
         passed = time.monotonic() - self.running_since if self.running_since else 0
         return replace(self.run, seconds=self.run.seconds + passed)
@@ -158,7 +148,7 @@ class Thread:
         if self.row["template"] or self.row["project"]:
             await self.box.wake(template=self.row["template"], project=self.row["project"])
 
-    async def files_saved(self) -> None:
+    async def wait_for_checkpoint(self) -> None:
         """Wait for the checkpoint that is under way. Not with the lock held."""
         if self.saving and not self.saving.done():
             await asyncio.wait([self.saving])
@@ -166,7 +156,7 @@ class Thread:
     def show(self, kind: str, text: str | None, call: str | None = None) -> None:
         """Add to what is live, or with None withdraw it."""
         if text is None or not self.live or (self.live.kind, self.live.call) != (kind, call):
-            self.live = Live(kind, call)
+            self.live = LiveText(kind, call)
         self.live.text += text or ""
         if kind == "output" and len(self.live.text) > 2 * _MAX_LIVE:
             self.live.dropped += len(self.live.text) - _MAX_LIVE

@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from pydantic_core import PydanticUseDefault
 from sqlalchemy import Executable
 
-from sandboxd_agent.models import Offer
+from sandboxd_agent.models import ToolOffer
 from sandboxd_agent.threads.history import ToolCall
 from sandboxd_agent.threads.thread import NewEvent, Thread
 from sandboxd_agent.workspace.library import Library
@@ -80,7 +80,7 @@ class Arguments(BaseModel):
 class Tool:
     """How a tool is described to the model, and how it is run."""
 
-    offer: Offer
+    offer: ToolOffer
     run: Callable[[ToolUse, str], Awaitable[Outcome]]
     """Runs the tool. The string is the arguments, as the JSON that the model wrote."""
     repeatable: bool = True
@@ -103,7 +103,7 @@ def tool(
         _, given = inspect.signature(function).parameters.values()
         arguments: type[Arguments] = given.annotation
         text = description or inspect.getdoc(function) or ""
-        offer = Offer(function.__name__, text, schemas.bare(arguments.model_json_schema()))
+        offer = ToolOffer(function.__name__, text, schemas.bare(arguments.model_json_schema()))
 
         async def run(use: ToolUse, json: str) -> Outcome:
             try:
@@ -117,7 +117,7 @@ def tool(
     return make
 
 
-def _describe_mistakes(error: ValidationError, offer: Offer) -> str:
+def _describe_mistakes(error: ValidationError, offer: ToolOffer) -> str:
     causes = [f"{'.'.join(map(str, e['loc']))} {e['msg']}".strip() for e in error.errors()]
     names = ", ".join(offer.schema["properties"])
     return f"Bad arguments: {'; '.join(causes)}. The arguments of {offer.name} are: {names}."

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from sandboxd.errors import Conflict
 from sandboxd.toolkit.report import prepared
-from sandboxd_agent.models import Offer
+from sandboxd_agent.models import ToolOffer
 from sandboxd_agent.workspace import connections, resources
 from sandboxd_agent.workspace.specs import Connection
 
@@ -27,7 +27,7 @@ _LONGEST_DESCRIPTION = 2000
 def tool_of(name: str, connection: str, listed: dict[str, Any], mode: str) -> Tool:
     """`listed` is what the server said of the tool, and `name` what the model calls it."""
     description = listed["description"][:_LONGEST_DESCRIPTION] or listed["name"]
-    offer = Offer(name, description, schemas.portable(listed["schema"]))
+    offer = ToolOffer(name, description, schemas.portable(listed["schema"]))
     return Tool(offer, partial(_call, connection, listed["name"]), repeatable=False, mode=mode)
 
 
@@ -41,7 +41,7 @@ async def _call(connection: str, name: str, use: ToolUse, arguments: str) -> Out
     spec = Connection(**kept)
     try:
         result = await connections.call(spec, name, given)
-    except connections.NotMade as error:
+    except connections.CallNotMade as error:
         return Outcome(f"[{error} The call was not made.]", error=True)
     except Conflict as error:
         return Outcome(f"[{error} It is not known whether the call took effect.]", error=True)

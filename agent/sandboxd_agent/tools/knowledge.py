@@ -10,9 +10,10 @@ from sqlalchemy import Connection
 
 from sandboxd.protocol.layout import HOME
 from sandboxd.toolkit.report import report_of
+from sandboxd_agent.storage.rows import now
 from sandboxd_agent.storage.tables import suggestions
 from sandboxd_agent.threads import search
-from sandboxd_agent.threads.thread import Thread, now
+from sandboxd_agent.threads.thread import Thread
 from sandboxd_agent.workspace import memory, resources
 from sandboxd_agent.workspace.memory import MAX_RECORD
 from sandboxd_agent.workspace.specs import Description, Name
@@ -141,7 +142,7 @@ async def suggest(use: ToolUse, given: Idea) -> Outcome:
         raise ValueError("A skill needs a description.")
     if given.kind == "memory" and len(given.text) > MAX_RECORD:
         raise ValueError(f"A memory's record has {MAX_RECORD:,} characters at most.")
-    thread, run = use.thread, use.thread.run_now()
+    thread, run = use.thread, use.thread.current_run()
     row = {"id": f"s{secrets.token_hex(8)}", "workspace": thread.workspace, "state": "draft"}
     row |= {"thread": thread.id, "run": run.id, "agent": run.agent, **vars(given)}
     note = ("suggestion", {"id": row["id"], **vars(given)})

@@ -64,5 +64,5 @@ async def read_rows(use: ToolUse, given: Read) -> Outcome:
 async def write_rows(use: ToolUse, given: Write) -> Outcome:
     """Change, add or delete rows of a saved table."""
     thread, table = use.thread, await _table(use, given.table)
-    origin = {"by": None, "thread": thread.id, "run": thread.run_now().id}
+    origin = {"by": None, "thread": thread.id, "run": thread.current_run().id}
     return _saved(await use.library.change_rows(thread.workspace, table.id, given.changes, origin))

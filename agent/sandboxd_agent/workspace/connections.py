@@ -30,7 +30,7 @@ for _name in ("mcp", "client", "httpx2"):  # They log URLs, which may hold a key
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 
-class NotMade(Conflict):
+class CallNotMade(Conflict):
     """The server did not take the call, so it had no effect."""
 
 
@@ -141,7 +141,7 @@ async def _use(
         if meter.exceeded:
             raise Conflict(f"The server sent more than {_MAX_ANSWER >> 20} MiB.") from None
         if meter.denial:
-            raise NotMade(
+            raise CallNotMade(
                 f"The server refused the connection's credentials (HTTP {meter.denial}). A builder"
                 " must save the connection again with ones that are valid and allow this."
             ) from None
@@ -151,7 +151,7 @@ async def _use(
         if isinstance(cause, SandboxdError):
             raise cause from None
         text = scrub(connection, f"{type(cause).__name__}: {cause}")[:500]
-        raise (Conflict if connected else NotMade)(f"The connection failed ({text}).") from None
+        raise (Conflict if connected else CallNotMade)(f"The connection failed ({text}).") from None
 
 
 async def list_tools(connection: Connection) -> list[dict[str, Any]]:

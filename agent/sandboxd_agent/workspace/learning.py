@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 from sandboxd.errors import Conflict, NotFound, SandboxdError
 from sandboxd.services.inputs import invalid
 from sandboxd_agent.records import Suggestion
+from sandboxd_agent.storage.rows import record_of
 from sandboxd_agent.storage.tables import suggestions as table
-from sandboxd_agent.threads.thread import record_of
 
 from . import memory, resources, skills
 from .specs import Agent

@@ -11,9 +11,10 @@ from sandboxd.storage.content.store import ContentStore
 from sandboxd.storage.database import Database
 from sandboxd_agent.records import OutputInfo
 from sandboxd_agent.storage.contents import HOLDER
+from sandboxd_agent.storage.rows import now, record_of
 from sandboxd_agent.storage.tables import outputs
 from sandboxd_agent.threads.search import terms_of
-from sandboxd_agent.threads.thread import Thread, now, record_of
+from sandboxd_agent.threads.thread import Thread
 
 from . import table_outputs
 
@@ -90,7 +91,12 @@ class Library:
                 kind = "file"
         scope = thread.row["session"] if kind == "table" else thread.id
         row = {"workspace": thread.workspace, "scope": scope, "name": name, "kind": kind}
-        row |= {"title": title or name, "thread": thread.id, "run": thread.run_now().id, "by": None}
+        row |= {
+            "title": title or name,
+            "thread": thread.id,
+            "run": thread.current_run().id,
+            "by": None,
+        }
         async with self._changing:
             return await self._add(row, content)
 

@@ -6,8 +6,8 @@ from sqlalchemy import Connection, column, table
 
 from sandboxd.errors import NotFound
 from sandboxd_agent.records import MemoryRecord
+from sandboxd_agent.storage.rows import now, record_of
 from sandboxd_agent.storage.tables import memory_records as records
-from sandboxd_agent.threads.thread import now, record_of
 
 from . import resources
 

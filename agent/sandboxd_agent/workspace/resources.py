@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from sandboxd.errors import NotFound, suggestion
 from sandboxd_agent.records import Resource, ResourceKind
+from sandboxd_agent.storage.rows import now, record_of
 from sandboxd_agent.storage.tables import resources as table
-from sandboxd_agent.threads.thread import now, record_of
 
 from .specs import Agent
 

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from sandboxd.errors import Invalid
-from sandboxd_agent.threads.file_names import check_characters
+from sandboxd_agent.threads.characters import check_characters
 
 _LONGEST_PATH, _LARGEST_MAIN = 255, 200_000
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,8000}?)\n---[ \t]*(?:\n|$)(.*)", re.DOTALL)

@@ -76,7 +76,7 @@ class Skill(Spec):
     files: dict[str, Base64Bytes] = Field(max_length=500, description="By path, with SKILL.md.")
 
 
-class Choices(Spec):
+class ThreadOverrides(Spec):
     """What can be set for one thread. None leaves it to the agent."""
 
     model: str | None = Field(default=None, max_length=200)
@@ -89,7 +89,7 @@ class Choices(Spec):
     skills: Names | None = None
 
 
-class ThreadSettings(Choices):
+class ThreadSettings(ThreadOverrides):
     """And what is fixed when the thread is made."""
 
     agent: Name | None = None
