@@ -24,6 +24,20 @@ if TYPE_CHECKING:
         SandboxInfo,
         State,
     )
+else:  # A type checker that saw `__getattr__` would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        """Import a public name at its first use.
+
+        It cannot be done sooner, because the agent's client itself imports this package. The
+        agent's client is tried before the daemon's, as its classes extend those of the same name.
+        """
+        if name in __all__:
+            for home in (".errors", ".protocol.records", "sandboxd_agent.client", ".client"):
+                if hasattr(module := import_module(home, __name__), name):
+                    return getattr(module, name)
+        raise AttributeError(f"module 'sandboxd' has no attribute {name!r}")
+
 
 __all__ = [
     "AsyncClient",
@@ -47,17 +61,3 @@ __all__ = [
     "State",
     "Thread",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """Import a public name at its first use, as the agent's client itself imports this package."""
-    if name in __all__:
-        for home in (
-            "sandboxd_agent.client",
-            "sandboxd.client",
-            "sandboxd.errors",
-            "sandboxd.protocol.records",
-        ):
-            if hasattr(module := import_module(home), name):
-                return getattr(module, name)
-    raise AttributeError(f"module 'sandboxd' has no attribute {name!r}")

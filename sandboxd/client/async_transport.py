@@ -11,16 +11,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 from aiohttp import ClientConnectorError, ClientHttpProxyError, ConnectionTimeoutError
 
-from .transport import (
-    CONNECT_SECONDS,
-    KEEP_SECONDS,
-    Request,
-    Response,
-    T,
-    Transport,
-    guarded,
-    keep_alive,
-)
+from .transport import HttpRequest, Response, T, Transport, keep_alive
 
 _PIECE_SIZE = 1 << 20
 _NOTHING_SENT = (ClientConnectorError, ClientHttpProxyError, ConnectionTimeoutError)
@@ -32,14 +23,14 @@ class AsyncTransport(Transport):
     _http: aiohttp.ClientSession | None = None
 
     @asynccontextmanager
-    async def send(self, request: Request) -> AsyncIterator[Response]:
+    async def send(self, request: HttpRequest) -> AsyncIterator[Response]:
         self._http = self._http or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0,
-                keepalive_timeout=KEEP_SECONDS,
+                keepalive_timeout=self.KEEP_SECONDS,
                 socket_factory=lambda address: keep_alive(socket.socket(*address[:3])),
             ),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=self.CONNECT_SECONDS),
             read_bufsize=_PIECE_SIZE,
             proxy=self._proxy,
         )
@@ -47,7 +38,7 @@ class AsyncTransport(Transport):
         if isinstance(body, bytes) and len(body) > _PIECE_SIZE:
             whole = body
             body = (whole[at : at + _PIECE_SIZE] for at in range(0, len(whole), _PIECE_SIZE))
-        data = body if body is None or isinstance(body, bytes) else self._off_loop(guarded(body))
+        data = body if body is None or isinstance(body, bytes) else self._off_loop(body)
         url = self.url + request.target
         sending = self._http.request(
             request.method, url, headers=request.headers, data=data, allow_redirects=False
@@ -74,7 +65,7 @@ class AsyncTransport(Transport):
             yield piece
 
 
-async def _wait(step: Awaitable[T], request: Request) -> T:
+async def _wait(step: Awaitable[T], request: HttpRequest) -> T:
     """Await one step of a request, and call its `on_silence` for as long as that takes."""
     task = asyncio.ensure_future(step)
     try:
@@ -86,7 +77,7 @@ async def _wait(step: Awaitable[T], request: Request) -> T:
             await asyncio.wait([task])
 
 
-async def _pieces(content: aiohttp.StreamReader, request: Request) -> AsyncIterator[bytes]:
+async def _pieces(content: aiohttp.StreamReader, request: HttpRequest) -> AsyncIterator[bytes]:
     while not content.at_eof():
         if piece := content.read_nowait() or await _wait(content.readany(), request):
             yield piece

@@ -1,6 +1,6 @@
-"""Makes a plain method of an asynchronous one, with its signature and docstring.
+"""Makes blocking methods from asynchronous ones, keeping their signatures and docstrings.
 
-Over the blocking transport a coroutine never suspends, so one `send` runs it to its end.
+Over the blocking transport a coroutine never suspends, so it runs to its end without an event loop.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -12,11 +12,14 @@ T = TypeVar("T")
 
 
 class Facade(Generic[T]):
+    """A blocking object, whose methods run those of the asynchronous object `inner`."""
+
     def __init__(self, inner: T) -> None:
         self._inner = inner
 
 
 def finish(work: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends, and return its result."""
     try:
         work.__await__().send(None)
     except StopIteration as end:
@@ -26,6 +29,8 @@ def finish(work: Awaitable[T]) -> T:
 
 
 def call(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
+    """Return the blocking form of an asynchronous method."""
+
     @wraps(method)
     def blocking(self: Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return finish(method(self._inner, *args, **kwargs))
@@ -36,7 +41,7 @@ def call(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concat
 def wrapped(
     method: Callable[Concatenate[Any, P], Awaitable[Any]], facade: Callable[[Any], T]
 ) -> Callable[Concatenate[Any, P], T]:
-    """As `call`, for a method that returns another asynchronous object."""
+    """Return the blocking form of a method whose result needs a blocking `facade` too."""
 
     @wraps(method)
     def blocking(self: Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -48,6 +53,8 @@ def wrapped(
 def iterate(
     method: Callable[Concatenate[Any, P], AsyncIterator[T]],
 ) -> Callable[Concatenate[Any, P], Iterator[T]]:
+    """Return the blocking form of a method that gives an asynchronous iterator."""
+
     @wraps(method)
     def blocking(self: Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         items = method(self._inner, *args, **kwargs)

@@ -9,24 +9,14 @@ import select
 import socket
 import time
 from binascii import b2a_base64
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from .blocking import finish
-from .transport import (
-    CONNECT_SECONDS,
-    KEEP_SECONDS,
-    BodyFailed,
-    Request,
-    Response,
-    T,
-    Transport,
-    guarded,
-    keep_alive,
-)
+from .transport import BodyFailed, HttpRequest, Response, T, Transport, keep_alive
 
 _MAX_IDLE = 16
 _PIECE_SIZE = 128 * 1024
@@ -39,7 +29,7 @@ class _PatientSocket(io.RawIOBase):
     With a plain socket, the first timeout would end the request, even if the daemon is at work.
     """
 
-    def __init__(self, sock: socket.socket, request: Request) -> None:
+    def __init__(self, sock: socket.socket, request: HttpRequest) -> None:
         self._sock, self._on_silence = sock, request.on_silence
         sock.settimeout(request.silence_seconds)
 
@@ -86,7 +76,7 @@ class BlockingTransport(Transport):
                 sock, since, pid = self._idle.pop()
                 poll = select.poll()
                 poll.register(sock, select.POLLIN)
-                recent = time.monotonic() - since < KEEP_SECONDS
+                recent = time.monotonic() - since < self.KEEP_SECONDS
                 if pid == os.getpid() and recent and not poll.poll(0):
                     return sock
                 sock.close()
@@ -100,7 +90,7 @@ class BlockingTransport(Transport):
         first_hop = urlsplit(self._proxy or self.url)
         port = first_hop.port or (443 if first_hop.scheme == "https" else 80)
         kind = HTTPSConnection if secure else HTTPConnection
-        connection = kind(first_hop.hostname or "", port, timeout=CONNECT_SECONDS)
+        connection = kind(first_hop.hostname or "", port, timeout=self.CONNECT_SECONDS)
         if secure and self._proxy:
             connection.set_tunnel(self._parts.netloc, headers=self._proxy_login())
         connection.connect()
@@ -113,21 +103,20 @@ class BlockingTransport(Transport):
         credentials = b2a_base64(login, newline=False).decode()
         return {"Proxy-Authorization": f"Basic {credentials}"} if proxy.username else {}
 
-    def _exchange(self, sock: socket.socket, request: Request) -> HTTPResponse:
+    def _exchange(self, sock: socket.socket, request: HttpRequest) -> HTTPResponse:
         """Write the request, and read the answer as far as the end of its headers."""
         target, headers = self._parts.path + request.target, {"Host": self._parts.netloc}
         if self._proxy and self._parts.scheme == "http":
             target, headers = self.url + request.target, headers | self._proxy_login()
-        body = guarded(request.body) if isinstance(request.body, Iterator) else request.body
         connection = HTTPConnection("")
         connection.sock = _PatientSocket(sock, request)
         # A server that refuses the request may close before the body's end. Its answer says why.
         with suppress(BrokenPipeError, ConnectionResetError):
-            connection.request(request.method, target, body, headers | request.headers)
+            connection.request(request.method, target, request.body, headers | request.headers)
         return connection.getresponse()
 
     @asynccontextmanager
-    async def send(self, request: Request) -> AsyncIterator[Response]:
+    async def send(self, request: HttpRequest) -> AsyncIterator[Response]:
         sock, reusable = self._take_socket(), False
 
         async def pieces() -> AsyncIterator[bytes]:

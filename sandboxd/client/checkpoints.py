@@ -1,15 +1,21 @@
-"""Checkpoints of a sandbox's working files."""
+"""The calls about a sandbox's checkpoints."""
 
 import builtins
 
 from sandboxd.protocol.records import Change, Checkpoint
 
-from .session import Session
+from .daemon_api import DaemonApi
 
 
 class AsyncCheckpoints:
-    def __init__(self, session: Session, sandbox_path: str) -> None:
-        self._session, self._path = session, f"{sandbox_path}/checkpoints"
+    """A sandbox's checkpoints, as `box.checkpoints`.
+
+    A checkpoint holds the working files, and all else that differs from the image, as they were at
+    one instant. A call that names a checkpoint raises `NotFound` if the sandbox has no such one.
+    """
+
+    def __init__(self, api: DaemonApi, sandbox_path: str) -> None:
+        self._api, self._path = api, f"{sandbox_path}/checkpoints"
 
     async def take(
         self,
@@ -19,23 +25,55 @@ class AsyncCheckpoints:
         if_changed: bool = False,
         automatic: bool = False,
     ) -> Checkpoint:
-        """`full` adds the Python variables. `if_changed` may return the latest one instead.
+        """Take a checkpoint, and return it.
 
-        An `automatic` one is deleted when the thread's history needs the room.
+        Args:
+            label: A description for people, of up to 200 characters.
+            full: Whether to save the Python variables too.
+            if_changed: Whether to return the latest checkpoint instead, if nothing has changed
+                since.
+            automatic: Whether the daemon may delete it when the sandbox's checkpoints exceed their
+                budget.
+
+        Raises:
+            TooLarge: The sandbox has more files or bytes than a checkpoint may hold.
         """
         document = {"label": label, "full": full, "if_changed": if_changed, "automatic": automatic}
-        return await self._session.get(Checkpoint, "POST", self._path, document=document)
+        return await self._api.get(Checkpoint, "POST", self._path, document=document)
 
     async def list(self) -> builtins.list[Checkpoint]:
-        return await self._session.items(Checkpoint, self._path)
+        """Return the sandbox's checkpoints, oldest first."""
+        return await self._api.items(Checkpoint, self._path)
 
     async def changes(self, id: int, *, since: int | None = None) -> builtins.list[Change]:
-        """How a checkpoint differs from another, by default the one before it."""
-        return await self._session.items(Change, f"{self._path}/{id:d}/changes", since=since)
+        """Return the paths that were added, modified or removed between two checkpoints.
+
+        Args:
+            id: The checkpoint to look at.
+            since: The checkpoint to compare it with. By default, the one before it.
+        """
+        return await self._api.items(Change, f"{self._path}/{id:d}/changes", since=since)
 
     async def restore(self, id: int) -> Checkpoint:
-        """This ends all processes. Returns the checkpoint that is taken first, to undo it with."""
-        return await self._session.get(Checkpoint, "POST", f"{self._path}/{id:d}/restore")
+        """Put the sandbox's files back as a checkpoint has them.
+
+        This ends all processes in the sandbox. The Python variables are kept, as in deep sleep.
+
+        Args:
+            id: The checkpoint to go back to.
+
+        Returns:
+            A new checkpoint of the files as they were just before. Restoring that one undoes this.
+
+        Raises:
+            TooLarge: The checkpoint's files exceed the sandbox's disk limit.
+        """
+        return await self._api.get(Checkpoint, "POST", f"{self._path}/{id:d}/restore")
 
     async def delete(self, id: int) -> None:
-        await self._session.call("DELETE", f"{self._path}/{id:d}")
+        """Delete one checkpoint. The other checkpoints and the sandbox's files stay as they are.
+
+        Args:
+            id: The checkpoint to delete.
+        """
+        await self._api.call("DELETE", f"{self._path}/{id:d}")

@@ -1,7 +1,5 @@
 """A command that has been started: its input, its output and its end."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 
@@ -18,67 +16,106 @@ from sandboxd.protocol.records import (
     unfinished,
 )
 
-from .session import Session, record
+from .daemon_api import DaemonApi
+from .decoding import record
 
 _STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
 
 
 class AsyncCommand:
-    def __init__(self, session: Session, sandbox_path: str, id: str) -> None:
-        self._session = session
+    """A handle on a command or a Python cell. Iterating over it gives its output.
+
+    Its calls raise `NotFound` if the sandbox knows no such command, and `CommandLost` if the
+    command ran before the sandbox restarted.
+
+    Attributes:
+        id: The command's id, by which `Sandbox.command` finds it again.
+        ended: The `CommandInfo` of how the command ended. It is None until `output` has been read
+            to its end.
+    """
+
+    def __init__(self, api: DaemonApi, sandbox_path: str, id: str) -> None:
+        self._api = api
         self._path = f"{sandbox_path}/commands/{check_id(id, 'command id')}"
         self._cell_path = f"{sandbox_path}/python/{id}"
         self.id = id
         self.ended: CommandInfo | None = None
-        """Set when `output` has been read to its end."""
 
     async def info(self) -> CommandInfo:
-        return await self._session.get(CommandInfo, "GET", self._path)
+        """Return whether the command is still running and, if not, how it ended."""
+        return await self._api.get(CommandInfo, "GET", self._path)
 
     async def wait(self) -> Result:
-        """Wait for the end, and return the output that was kept."""
-        return await self._session.get(Result, "GET", self._path + "/result", retry=True)
+        """Wait for the command to end, and return its exit code with the output that was kept."""
+        return await self._api.get(Result, "GET", self._path + "/result", retry=True)
 
     async def wait_for_cell(self) -> PythonResult:
-        """Wait for a Python cell, and return its result with what it displayed."""
-        return await self._session.get(PythonResult, "GET", self._cell_path, retry=True)
+        """Wait for a Python cell to end, and return its result with what it displayed."""
+        return await self._api.get(PythonResult, "GET", self._cell_path, retry=True)
 
     async def send(
         self, data: bytes | str, *, close: bool = False, offset: int | None = None
     ) -> None:
-        """Write to the command's stdin. With `offset`, this survives a restart of the daemon."""
+        """Write to the input of a command that was started with `stdin_open=True`.
+
+        Args:
+            data: The input. Text is sent as UTF-8.
+            close: Whether to close the input afterwards.
+            offset: How many bytes of input were sent before these. With it, no byte can arrive
+                twice, so the call goes on after a restart of the daemon.
+
+        Raises:
+            InputClosed: The command does not read its input, or no longer does.
+            Invalid: `offset` lies past the input that has arrived.
+        """
         body = data.encode() if isinstance(data, str) else data
         query = {"close": close, "offset": offset}
         while True:
             try:
-                await self._session.call("POST", self._path + "/stdin", query=query, body=body)
+                await self._api.call("POST", self._path + "/stdin", query=query, body=body)
                 return
             except ConnectionFailed as error:
                 if offset is None:
                     raise
-                await self._session.wait_for_daemon(error)
+                await self._api.wait_for_daemon(error)
 
     async def signal(self, name: str) -> None:
-        """Send a signal, such as "INT" or "TERM", to every process that the command started."""
-        await self._session.call("POST", self._path + "/signal", document={"signal": name})
+        """Send a signal to the command and to every process that it started.
+
+        Args:
+            name: The signal's name, such as `INT` or `TERM`.
+
+        Raises:
+            Invalid: No signal has that name.
+        """
+        await self._api.call("POST", self._path + "/signal", document={"signal": name})
 
     async def kill(self) -> None:
+        """Kill the command and every process that it started."""
         await self.signal("KILL")
 
     def __aiter__(self) -> AsyncIterator[Chunk]:
         return self.output()
 
     async def output(self, stdout_offset: int = 0, stderr_offset: int = 0) -> AsyncGenerator[Chunk]:
-        """The output from these offsets on, as it comes, until the command ends."""
-        streams = {
-            "stdout": _Stream("stdout", stdout_offset),
-            "stderr": _Stream("stderr", stderr_offset),
-        }
+        """Yield the command's output as it comes, until the command ends. Then set `ended`.
+
+        After a restart of the daemon, this goes on where it was.
+
+        Args:
+            stdout_offset: The byte of stdout to start at.
+            stderr_offset: The byte of stderr to start at.
+
+        Raises:
+            Invalid: An offset lies past the output so far.
+        """
+        stdout, stderr = _Position("stdout", stdout_offset), _Position("stderr", stderr_offset)
+        streams = {"stdout": stdout, "stderr": stderr}
         self.ended = None
         while not self.ended:
-            query: dict[str, object] = {f"{name}_offset": s.offset for name, s in streams.items()}
+            query = {"stdout_offset": stdout.offset, "stderr_offset": stderr.offset}
             try:
-                async with self._session.stream(
+                async with self._api.stream(
                     "GET", self._path + "/output", query=query, headers={"Accept": FRAMES_TYPE}
                 ) as pieces:
                     async for kind, payload in _frames(pieces):
@@ -92,28 +129,35 @@ class AsyncCommand:
                 if not self.ended:
                     raise ConnectionLost("The output ended before the command did")
             except ConnectionFailed as error:
-                await self._session.wait_for_daemon(error)
-        for stream in streams.values():
+                await self._api.wait_for_daemon(error)
+        for stream in streams.values():  # A gap or a broken character may be left at the end.
             if (last := stream.chunk(b"")).text or last.skipped:
                 yield last
 
 
 def _ending(message: dict[str, object]) -> CommandInfo:
+    """Return the last message of a stream of output as a record, or raise the error in it."""
     if isinstance(problem := message.get("problem"), dict):
         raise from_problem(problem)
     return record(CommandInfo, message)
 
 
-class _Stream:
+class _Position:
+    """How far stdout or stderr has been read, with what the next `Chunk` must carry over."""
+
     def __init__(self, name: Stream, offset: int) -> None:
-        self._name, self.offset, self._skipped, self._lead = name, offset, 0, b""
+        self._name, self.offset = name, offset
+        self._skipped = 0
+        self._lead = b""
 
     def skip_to(self, offset: int) -> None:
+        """Note that the stream goes on at `offset`, as the bytes before it are no longer kept."""
         if offset != self.offset:
             self._skipped += offset - self.offset
             self.offset, self._lead = offset, b""
 
     def chunk(self, data: bytes) -> Chunk:
+        """Return `data` as the stream's next chunk, and move past it."""
         chunk = Chunk(self._name, data, self.offset, self._skipped, self._lead)
         self.offset, self._skipped = self.offset + len(data), 0
         self._lead = unfinished(self._lead + data[-3:])
@@ -121,7 +165,11 @@ class _Stream:
 
 
 async def _frames(pieces: AsyncIterator[bytes]) -> AsyncIterator[tuple[int, bytes]]:
-    """Output is passed on as it arrives, without waiting for the rest of its frame."""
+    """Yield the kind and the payload of each frame.
+
+    Output is passed on as it arrives, without waiting for the rest of its frame. Other frames are
+    JSON, and are yielded whole.
+    """
     buffer, kind, left = b"", MESSAGE, 0
     async for piece in pieces:
         buffer, at = buffer + piece, 0

@@ -6,39 +6,85 @@ from urllib.parse import quote
 
 from sandboxd.protocol.records import SandboxInfo, Saved, Stray
 
-from .session import Session, record, server_events
+from .daemon_api import DaemonApi, server_events
+from .decoding import record
 
 
 class AsyncHost:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    """What an operator does for the daemon as a whole, as `client.host`.
+
+    `sandboxd backup` uses the calls about backups. The calls about strays take an admin of the
+    `default` workspace.
+    """
+
+    def __init__(self, api: DaemonApi) -> None:
+        self._api = api
 
     async def save_all(self) -> AsyncIterator[Saved]:
-        """Take a full checkpoint of every sandbox, and save every project. Tells how each fared."""
-        async with self._session.stream("POST", "/v1/backup/checkpoints") as pieces:
+        """Take a full checkpoint of every sandbox and save every project, yielding how each went.
+
+        An admin of the `default` workspace saves all workspaces. Any other token saves its own.
+        """
+        async with self._api.stream("POST", "/v1/backup/checkpoints") as pieces:
             async for event in server_events(pieces):
                 if "data" in event:
                     yield record(Saved, json.loads(event["data"]))
 
     async def check_backup(self, daemon: str | None, records: str | None) -> None:
-        """For `sandboxd backup`: fails if it must not replace the backup with these names."""
-        await self._session.call("GET", "/v1/backup", query={"daemon": daemon, "records": records})
+        """Check that this token may make a backup, and that it may replace an existing one.
+
+        Args:
+            daemon: The daemon's id in the existing backup's manifest, or None if there is no
+                backup.
+            records: The name of the backup's directory of records, from the same manifest.
+
+        Raises:
+            Forbidden: The token is not the daemon's first.
+            Conflict: The backup is of another daemon, or is newer than this daemon's state.
+        """
+        await self._api.call("GET", "/v1/backup", query={"daemon": daemon, "records": records})
 
     async def state(self, has_packs: Iterable[str]) -> AsyncIterator[bytes]:
-        """For `sandboxd backup`: a tar stream of the state, without the packs that it has."""
+        """Yield the daemon's state as a tar archive, in pieces.
+
+        Args:
+            has_packs: The names of the packs (files of stored content) to leave out, because the
+                backup has them already.
+
+        Raises:
+            Forbidden: The token is not the daemon's first.
+        """
         body = "\n".join(has_packs).encode()
-        async with self._session.stream("POST", "/v1/backup", body=body) as pieces:
+        async with self._api.stream("POST", "/v1/backup", body=body) as pieces:
             async for piece in pieces:
                 yield piece
 
     async def strays(self) -> list[Stray]:
-        """Sandboxes and projects that this daemon made, but has no record of."""
-        return await self._session.items(Stray, "/v1/strays")
+        """Return the sandboxes and projects that this daemon made but has no record of."""
+        return await self._api.items(Stray, "/v1/strays")
 
     async def adopt(self, id: str, thread: str) -> SandboxInfo:
-        """Make a stray the sandbox of a thread that has none. Its policy is `offline`."""
+        """Make a stray a sandbox of this workspace, with the policy `offline`, and return it.
+
+        Args:
+            id: The stray's id.
+            thread: The id to give the sandbox.
+
+        Raises:
+            NotFound: There is no such stray.
+            Conflict: There is a sandbox with that id already.
+            Invalid: The stray is a project's files, not a sandbox.
+        """
         path = f"/v1/strays/{quote(id, safe='')}/adopt"
-        return await self._session.get(SandboxInfo, "POST", path, document={"thread": thread})
+        return await self._api.get(SandboxInfo, "POST", path, document={"thread": thread})
 
     async def remove_stray(self, id: str) -> None:
-        await self._session.call("DELETE", f"/v1/strays/{quote(id, safe='')}")
+        """Delete a stray with its files.
+
+        Args:
+            id: The stray's id.
+
+        Raises:
+            NotFound: There is no such stray.
+        """
+        await self._api.call("DELETE", f"/v1/strays/{quote(id, safe='')}")

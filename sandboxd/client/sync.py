@@ -1,4 +1,4 @@
-"""The blocking client: the asynchronous one, method for method."""
+"""The blocking client. Each class has the methods of its asynchronous twin, docstrings included."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -18,6 +18,8 @@ from .tokens import AsyncTokens
 
 
 class Command(Facade[AsyncCommand]):
+    """The blocking form of `AsyncCommand`. Iterating over it gives the command's output."""
+
     info = call(AsyncCommand.info)
     wait = call(AsyncCommand.wait)
     wait_for_cell = call(AsyncCommand.wait_for_cell)
@@ -28,11 +30,12 @@ class Command(Facade[AsyncCommand]):
 
     @property
     def id(self) -> str:
+        """The command's id, by which `Sandbox.command` finds it again."""
         return self._inner.id
 
     @property
     def ended(self) -> CommandInfo | None:
-        """Set when `output` has been read to its end."""
+        """How the command ended. It is None until `output` has been read to its end."""
         return self._inner.ended
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -40,6 +43,8 @@ class Command(Facade[AsyncCommand]):
 
 
 class Files(Facade[AsyncFiles]):
+    """The blocking form of `AsyncFiles`: a sandbox's files."""
+
     write = call(AsyncFiles.write)
     read = call(AsyncFiles.read)
     read_text = call(AsyncFiles.read_text)
@@ -56,6 +61,8 @@ class Files(Facade[AsyncFiles]):
 
 
 class Network(Facade[AsyncNetwork]):
+    """The blocking form of `AsyncNetwork`: grants, questions and the audit log."""
+
     allow = call(AsyncNetwork.allow)
     revoke = call(AsyncNetwork.revoke)
     grants = call(AsyncNetwork.grants)
@@ -68,11 +75,15 @@ class Network(Facade[AsyncNetwork]):
 
 
 class PolicyFiles(Facade[AsyncPolicyFiles]):
+    """The blocking form of `AsyncPolicyFiles`: the daemon's policies or its bundles."""
+
     list = call(AsyncPolicyFiles.list)
     save = call(AsyncPolicyFiles.save)
 
 
 class Tokens(Facade[AsyncTokens]):
+    """The blocking form of `AsyncTokens`: tokens and workspaces."""
+
     create = call(AsyncTokens.create)
     revoke = call(AsyncTokens.revoke)
     own = call(AsyncTokens.own)
@@ -82,6 +93,8 @@ class Tokens(Facade[AsyncTokens]):
 
 
 class Host(Facade[AsyncHost]):
+    """The blocking form of `AsyncHost`: backups, and sandboxes without a record."""
+
     save_all = iterate(AsyncHost.save_all)
     check_backup = call(AsyncHost.check_backup)
     state = iterate(AsyncHost.state)
@@ -91,6 +104,8 @@ class Host(Facade[AsyncHost]):
 
 
 class Checkpoints(Facade[AsyncCheckpoints]):
+    """The blocking form of `AsyncCheckpoints`: a sandbox's checkpoints."""
+
     take = call(AsyncCheckpoints.take)
     list = call(AsyncCheckpoints.list)
     changes = call(AsyncCheckpoints.changes)
@@ -99,7 +114,7 @@ class Checkpoints(Facade[AsyncCheckpoints]):
 
 
 class Sandbox(Facade[AsyncSandbox]):
-    """A thread's sandbox. It is made on first use."""
+    """The blocking form of `AsyncSandbox`: one sandbox, which is made on first use."""
 
     def __init__(self, inner: AsyncSandbox) -> None:
         super().__init__(inner)
@@ -124,11 +139,11 @@ class Sandbox(Facade[AsyncSandbox]):
     revoke_previews = call(AsyncSandbox.revoke_previews)
 
     def fork(self, thread: str, *, checkpoint: int | None = None) -> "Sandbox":
-        """A new thread from this sandbox as it is now, or from one of its checkpoints."""
+        """Copy this sandbox to a new one named `thread`. See `AsyncSandbox.fork`."""
         return Sandbox(finish(self._inner.fork(thread, checkpoint=checkpoint)))
 
     def command(self, id: str) -> Command:
-        """A command that was started earlier, perhaps by another client."""
+        """Return a handle on a command that was started earlier. See `AsyncSandbox.command`."""
         return Command(self._inner.command(id))
 
 
@@ -139,7 +154,10 @@ class BlockingCore(AsyncClient):
 
 
 class Client(Facade[AsyncClient]):
-    """As `AsyncClient`, but blocking. One client may be used from many threads."""
+    """A blocking client of one daemon. It has the arguments and the methods of `AsyncClient`.
+
+    One client may be used from many threads, and on both sides of a fork.
+    """
 
     _inner_class: type[AsyncClient] = BlockingCore
 
@@ -165,6 +183,7 @@ class Client(Facade[AsyncClient]):
     close = call(AsyncClient.close)
 
     def sandbox(self, thread: str) -> Sandbox:
+        """Return a handle on the sandbox with this id. See `AsyncClient.sandbox`."""
         return Sandbox(self._inner.sandbox(thread))
 
     def __enter__(self) -> Self:

@@ -16,12 +16,8 @@ Body = bytes | Iterator[bytes] | None
 Response = tuple[int, AsyncIterator[bytes]]
 """An answer's status, and its body in pieces."""
 
-CONNECT_SECONDS = 10
-KEEP_SECONDS = 60
-"""How long an idle connection is kept for reuse. The daemon closes it after 75 seconds."""
 
-
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     """One HTTP request, and what to do while the daemon is silent.
 
     Whenever the connection has made no progress for `silence_seconds`, the transport awaits
@@ -39,11 +35,15 @@ class Request(NamedTuple):
 class Transport(ABC):
     """Carries requests to the daemon at `url`, and keeps connections for reuse."""
 
+    CONNECT_SECONDS = 10
+    KEEP_SECONDS = 60
+    """How long an idle connection is kept for reuse. The daemon closes it after 75 seconds."""
+
     def __init__(self, url: str) -> None:
         self.url, self._proxy = url, proxy_for(url)
 
     @abstractmethod
-    def send(self, request: Request) -> AbstractAsyncContextManager[Response]:
+    def send(self, request: HttpRequest) -> AbstractAsyncContextManager[Response]:
         """Send a request. The answer's body can be read until the block ends.
 
         Raises `ConnectionFailed` if nothing was sent, and `ConnectionLost` after that.

@@ -1,4 +1,8 @@
-"""The state directory's public face: how a daemon announces itself, and how clients find it."""
+"""How a client finds the daemon on its own machine, through files in the state directory.
+
+A daemon writes its address to the file `URL`, keeps its first token in `TOKEN`, and locks `LOCK`
+for as long as it runs.
+"""
 
 import os
 from contextlib import suppress
@@ -12,16 +16,20 @@ def _home() -> Path:
 
 
 def default_state() -> Path:
+    """Return the state directory that a daemon uses unless it is given another."""
     return _home() / "sandboxd"
 
 
 def latest_state() -> Path:
-    """A link to the state directory of the daemon that started last."""
+    """Return the path of the link to the state directory of the daemon that started last."""
     return _home() / "sandboxd-latest"
 
 
 def is_served(state: Path) -> bool:
-    """A URL left by a dead daemon must not be sent the token: anyone may have that port now."""
+    """Return whether a running daemon holds the lock of this state directory.
+
+    A URL that a dead daemon left there must not be sent the token: anyone may have that port now.
+    """
     with suppress(OSError), open(state / LOCK, "rb") as lock:
         try:
             os.lockf(lock.fileno(), os.F_TEST, 0)
@@ -31,7 +39,11 @@ def is_served(state: Path) -> bool:
 
 
 def find_daemon(url: str | None = None) -> tuple[str, str] | None:
-    """The URL and token of a running local daemon: the one at `url`, if that is given."""
+    """Return the URL and the first token of a running local daemon, or None if there is none.
+
+    With `url`, only the daemon at that address counts. With SANDBOXD_STATE, only that directory is
+    searched.
+    """
     chosen = os.environ.get("SANDBOXD_STATE")
     for state in [Path(chosen).expanduser()] if chosen else [default_state(), latest_state()]:
         with suppress(OSError):

@@ -1,7 +1,12 @@
-"""What the API answers with. Daemon and client share these, so: standard library only."""
+"""The records with which the daemon's API answers.
+
+The daemon and the client share them, so this module uses only the standard library. A class's
+docstring is also its description in the OpenAPI document.
+"""
 
 import codecs
 import re
+from binascii import a2b_base64
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -12,12 +17,15 @@ from ..errors import Invalid
 T = TypeVar("T")
 
 ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
+"""The form of the id of a sandbox, a thread or a command."""
 NAME_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,39}$"
-"""Of a workspace, a project, an agent and the like."""
+"""The form of the name of a workspace, a project, an agent and the like."""
 FRAMES_TYPE = "application/vnd.sandboxd.frames"
+"""The media type of a command's output in binary frames, which `frames` describes."""
 
 
 def check_id(value: str, kind: str = "thread id") -> str:
+    """Return `value` if it is a valid id, or raise `Invalid`. `kind` names it in the message."""
     if not re.fullmatch(ID_PATTERN, value):
         raise Invalid(
             f"{value[:140]!r} is not a valid {kind}: use 1 to 128 ASCII letters, digits, '.', '_'"
@@ -28,89 +36,124 @@ def check_id(value: str, kind: str = "thread id") -> str:
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """One page of a list."""
+
     items: list[T]
     next: str | None = None
-    """Pass it as `after` to get the next page."""
+    """What to pass as `after` to get the next page, or None on the last page."""
 
 
 class State(StrEnum):
+    """Where a sandbox is in its life."""
+
     STARTING = "starting"
+    """Its container is being started."""
     AWAKE = "awake"
+    """Its processes run."""
     ASLEEP = "asleep"
+    """It is frozen, and keeps its processes in memory."""
     DEEP_ASLEEP = "deep-asleep"
+    """It is stopped, and keeps its files and Python variables on disk."""
     DELETED = "deleted"
+    """It has been deleted."""
 
 
 @dataclass(frozen=True)
 class SandboxInfo:
+    """A sandbox's state, and what it was made from."""
+
     thread: str
+    """The sandbox's id."""
     state: State
     template: str
+    """The name of the template that it was made from."""
     policy: str
+    """The name of its network policy."""
     container: str
+    """The name of its container in the engine."""
     created_at: datetime
     last_used_at: datetime
 
 
 @dataclass(frozen=True)
 class Usage:
+    """What one sandbox uses of the host. Sizes are in bytes."""
+
     thread: str
+    """The sandbox's id."""
     state: State
     memory: int
-    """In bytes, without the page cache."""
+    """The memory in use, without the page cache."""
     cpu: float
-    """In cores, over the last few seconds."""
+    """The cores in use, averaged over the last few seconds."""
     disk: int | None
-    """In bytes, as last measured."""
+    """The size of its files when they were last measured, or None if they never were."""
     memory_limit: int
     disk_limit: int
     history: int
-    """In bytes, what its checkpoints store."""
+    """The size of what its checkpoints store."""
     history_limit: int
+    """The size of `history` past which automatic checkpoints are deleted."""
 
 
 @dataclass(frozen=True)
 class TemplateInfo:
+    """A template: the image, policy and limits with which sandboxes are made."""
+
     name: str
     image: str
     policy: str
+    """The name of the network policy that its sandboxes start with."""
     memory: int
+    """The limit on memory, in bytes."""
     cpus: float
+    """The limit on CPU, in cores."""
     disk: int
+    """The limit on files, in bytes."""
     allow_root: bool
+    """Whether commands may run as root."""
 
 
 @dataclass(frozen=True)
 class Blocked:
-    """A connection that did not go through."""
+    """A connection that a command tried, and that did not go through."""
 
     host: str
     port: int
     status: Literal["waiting", "refused"]
-    """While it is waiting, a person has been asked. Once they allow it, a retry works."""
+    """`waiting` means that a person has been asked. Once they allow it, a retry works."""
     reason: str
+    """An explanation for a person or a model."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandInfo:
+    """The state of a command, a Python cell or a terminal, without its output."""
+
     id: str
     command: str
-    """Its first 200 characters."""
+    """The first 200 characters of the command."""
     running: bool
     exit_code: int | None
-    """128 plus the signal's number if a signal ended it."""
+    """None while the command runs. If a signal ended it, 128 plus the signal's number."""
     signal: int | None
+    """The number of the signal that ended the command, if one did."""
     timed_out: bool
+    """Whether the command was ended because its timeout had passed."""
     started_at: datetime
     duration: float
+    """The seconds for which the command ran, or has run so far."""
     stdout_size: int
+    """How many bytes the command wrote to stdout, including any that were not kept."""
     stderr_size: int
+    """How many bytes the command wrote to stderr, including any that were not kept."""
     notices: list[str]
     """What happened to the sandbox: it ran out of memory, was restarted, and the like."""
     network: list[Blocked]
+    """The command's connections that were refused, or that wait for an answer."""
 
     def report_lines(self, *texts: str | None) -> str:
-        """For a model: these texts, then the notices and the blocked connections."""
+        """Return a text for a model: `texts`, then the notices and the blocked connections."""
         notes = [*self.notices, *(entry.reason for entry in self.network)]
         lines = [*texts, *(f"[{note}]" for note in notes)]
         return "\n".join(line.rstrip("\n") for line in lines if line) or "[No output.]"
@@ -118,52 +161,70 @@ class CommandInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Result(CommandInfo):
+    """A command that has ended, with its output."""
+
     exit_code: int
+    """The exit code. If a signal ended the command, 128 plus the signal's number."""
     stdout: str
+    """The standard output as text, in which bytes that are not UTF-8 are replaced."""
     stderr: str
+    """The standard error as text, in which bytes that are not UTF-8 are replaced."""
     truncated: bool
+    """Whether the middle of a stream was cut to fit `max_output`. The place is marked."""
     stdout_base64: str | None = field(default=None, repr=False)
-    """The exact bytes, given only where they are not UTF-8."""
+    """The exact bytes of stdout if they are not UTF-8, and otherwise None."""
     stderr_base64: str | None = field(default=None, repr=False)
+    """The exact bytes of stderr if they are not UTF-8, and otherwise None."""
 
     def report(self, *more: str | None) -> str:
-        """For a model: the output, then `more`, then the notices and the blocked connections."""
+        """Return a text for a model: the output, `more`, the notices and blocked connections."""
         return self.report_lines(self.stdout, self.stderr, *more)
 
     @property
     def stdout_bytes(self) -> bytes:
+        """The exact bytes of the standard output."""
         return _exact(self.stdout, self.stdout_base64)
 
     @property
     def stderr_bytes(self) -> bytes:
+        """The exact bytes of the standard error."""
         return _exact(self.stderr, self.stderr_base64)
 
 
 @dataclass(frozen=True)
 class Output:
-    """Something that a Python cell displayed."""
+    """Something that a Python cell displayed, such as a table or a chart."""
 
     data: dict[str, str]
-    """By media type. Binary kinds, such as PNG and JPEG, are in base64."""
+    """Each form of it, by media type. Binary forms, such as PNG and JPEG, are in base64."""
     is_result: bool
     """Whether it is the cell's last value."""
 
     @property
     def text(self) -> str | None:
+        """Its form as plain text, if it has one."""
         return self.data.get("text/plain")
 
     @property
     def html(self) -> str | None:
+        """Its form as HTML, if it has one."""
         return self.data.get("text/html")
 
     @property
     def png(self) -> bytes | None:
+        """The bytes of its form as a PNG image, if it has one."""
         return _exact("", self.data.get("image/png")) or None
 
 
 @dataclass(frozen=True)
 class PythonError:
+    """The exception that ended a Python cell."""
+
     name: str
+    """The class of the exception, such as `ZeroDivisionError`.
+
+    It is `TimeoutError` if the cell timed out, or `InterpreterError` if the interpreter died.
+    """
     message: str
     traceback: str
 
@@ -174,15 +235,18 @@ class PythonError:
 
 @dataclass(frozen=True, kw_only=True)
 class PythonResult(Result):
+    """A Python cell that has ended, with what it printed and displayed."""
+
     text: str | None
-    """The last value, if the cell ends in one."""
+    """The cell's last value as text, if the cell ends in an expression that has one."""
     outputs: list[Output]
+    """All that the cell displayed, including its last value."""
     error: PythonError | None
+    """The exception that ended the cell, or None if it succeeded."""
 
 
 def _exact(text: str, encoded: str | None) -> bytes:
-    from binascii import a2b_base64
-
+    """Return the bytes in the base64 `encoded`, or if that is None, `text` as UTF-8."""
     return text.encode() if encoded is None else a2b_base64(encoded)
 
 
@@ -191,7 +255,7 @@ Stream = Literal["stdout", "stderr"]
 
 @dataclass(frozen=True)
 class Skip:
-    """A stream goes on at `offset`. What lay before it is no longer kept."""
+    """Says that a stream of output goes on at `offset`. Unread bytes before it are gone."""
 
     stream: Stream
     offset: int
@@ -202,49 +266,59 @@ class Chunk:
     """A piece of a command's output."""
 
     stream: Stream
+    """`stdout` or `stderr`."""
     data: bytes
     offset: int
+    """The position of the first byte of `data` in its stream."""
     skipped: int = 0
-    """How many bytes just before this chunk are no longer kept."""
+    """How many bytes just before this chunk were lost, because they were no longer kept."""
     lead: bytes = field(default=b"", repr=False)
-    """The start of a character that the chunk before left unfinished."""
+    """The first bytes of a character that the previous chunk left unfinished."""
 
     @property
     def text(self) -> str:
-        """`data` decoded. A character split between chunks comes whole with the later one."""
+        """The chunk as text. A character that is split between chunks comes with the later one."""
         return codecs.utf_8_decode(self.lead + self.data, "replace", not self.data)[0]
 
 
 def unfinished(data: bytes | bytearray) -> bytes:
-    """The bytes at the end of `data` that begin a character without completing it."""
+    """Return the bytes at the end of `data` that begin a UTF-8 character without completing it."""
     end = bytes(data[-3:])
     return end[codecs.utf_8_decode(end, "ignore", False)[1] :]
 
 
 @dataclass(frozen=True)
 class FileInfo:
+    """A file, a directory or another entry in a sandbox's file system."""
+
     name: str
+    """The last part of its path."""
     kind: Literal["file", "directory", "symlink", "other"]
     size: int
+    """Its size in bytes."""
     mode: int
+    """Its permission bits, such as `0o644`."""
     modified_at: datetime
     target: str | None = None
-    """Where a symlink points."""
+    """Where it points, if it is a symlink."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A sandbox's files as they were at one instant."""
+
     id: int
+    """Its number, which counts up within the sandbox."""
     label: str
     created_at: datetime
     files: int
-    """With directories and links."""
+    """How many files, directories and links it holds."""
     skipped: list[str]
     """The first 20 paths that could not be kept, such as sockets and FIFOs."""
     automatic: bool = False
-    """No person asked for it, so it goes when the thread's history is over its budget."""
+    """Whether the daemon may delete it when the sandbox's checkpoints exceed their budget."""
     notices: list[str] = field(default_factory=list)
-    """Which Python variables it lacks. From a restore, also what that ended."""
+    """Which Python variables could not be kept. From a restore, also what it ended."""
 
 
 def skipped_notices(paths: list[str]) -> list[str]:
@@ -256,76 +330,97 @@ def skipped_notices(paths: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Saved:
-    """How one thread's sandbox, or its project, fared in a backup."""
+    """How the saving of one sandbox, or of its project's files, went in a backup."""
 
     workspace: str
     thread: str
+    """The sandbox's id."""
     is_project: bool
+    """Whether this is about the files of the sandbox's project."""
     checkpoint: int | None
+    """The id of the checkpoint that holds it, if there is one."""
     notices: list[str]
-    """What it holds that could not be kept."""
+    """What could not be kept."""
     problem: str | None
-    """Why it failed. The backup then has its earlier checkpoints."""
+    """Why saving failed, if it did. The backup then has only the earlier checkpoints."""
 
 
 @dataclass(frozen=True)
 class Stray:
-    """A sandbox's files, or a project's, that this daemon made but has no record of."""
+    """The files of a sandbox or a project that this daemon made, but has no record of."""
 
     id: str
     is_project: bool
+    """Whether these are a project's files."""
     owner: str | None
-    """Whose sandbox it was, as workspace/thread, in the sandbox's own words."""
+    """Whose sandbox it was, as `workspace/thread`. The sandbox says so itself, and may lie."""
     project: str | None
-    """The id of the project's files that it has."""
+    """The id of the project whose files the sandbox has, if any."""
     template: str | None
     created_at: datetime
     container: str
-    """The name of its container and its volume."""
+    """The name of its container and of its volume."""
 
 
 @dataclass(frozen=True)
 class Change:
+    """One path that differs between two checkpoints."""
+
     path: str
     change: str
-    """added, modified or removed."""
+    """`added`, `modified` or `removed`."""
     kind: str
+    """What is at the path, such as `file` or `directory`."""
     size: int
+    """Its size in bytes."""
 
 
 @dataclass(frozen=True)
 class Preview:
+    """A link that opens a server inside a sandbox in a browser, for anyone who has it."""
+
     url: str
     port: int
+    """The server's port inside the sandbox."""
     expires_at: datetime
 
 
 @dataclass(frozen=True)
 class Grant:
+    """A person's decision that a sandbox, or every sandbox, may or may not reach a host."""
+
     host: str
     """A name, `*.name` or an address, with `:port` unless it is for ports 80 and 443."""
     allowed: bool
-    """False where a person answered a question with no."""
+    """False if this is a denial: a person answered a question with no."""
     by: str
+    """The member who decided."""
     created_at: datetime
     expires_at: datetime | None
+    """When it ends, or None if it lasts until it is revoked."""
 
 
 @dataclass(frozen=True)
 class Question:
+    """Asks whether a sandbox may reach a host that no rule or grant covers."""
+
     id: str
     thread: str
+    """The sandbox's id."""
     host: str
-    """Always ASCII. An international name is in its xn-- form, and has a warning."""
+    """The host's name in ASCII. An international name is in its `xn--` form."""
     port: int
     command: str
-    """The command that first asked, in the sandbox's own words."""
+    """The command that first tried to connect. The sandbox says so itself, and may lie."""
     asked_at: datetime
     warning: str | None = None
+    """Why the name may deceive, such as that it has international letters."""
 
 
 @dataclass(frozen=True)
 class QuestionEvent:
+    """Says that a question has been asked, or is no longer pending."""
+
     type: str
     """`asked`, and later `allowed`, `denied` or `withdrawn`."""
     question: Question
@@ -333,14 +428,19 @@ class QuestionEvent:
 
 @dataclass(frozen=True)
 class Explanation:
+    """What would happen to a connection, and why."""
+
     host: str
     port: int
     policy: str
+    """The name of the policy that was consulted."""
     verdict: Literal["allow", "deny", "ask"]
     rule: str
+    """The rule or the grant that decides."""
     by: str | None
+    """The member who gave the grant or the denial, if one decides."""
     address: str | None
-    """What the policy's [hosts] says of it."""
+    """What the policy's `[hosts]` table says of the host, if anything."""
 
 
 PolicyKind = Literal["policies", "bundles"]
@@ -348,48 +448,73 @@ PolicyKind = Literal["policies", "bundles"]
 
 @dataclass(frozen=True)
 class PolicyFile:
+    """The file of a policy or of a bundle."""
+
     name: str
     path: str
+    """Where the file is on the daemon's host."""
     text: str
     version: str
+    """Identifies this content. Saving an edit takes it, so that no other edit is overwritten."""
     problem: str | None
+    """Why the file is broken, or None if it is valid."""
 
 
 @dataclass(frozen=True)
 class LogEntry:
+    """An entry of the audit log: a decision about a connection, or a change to the grants."""
+
     id: int
     at: datetime
     thread: str | None
+    """The sandbox's id, or None for a grant to everyone."""
     host: str
     port: int | None
     verdict: str
-    """Of a connection: allow, deny, ask or failed. By a person: granted, denied or revoked."""
+    """What was decided.
+
+    For a connection it is `allow`, `deny`, `ask` or `failed`. For a person's change it is
+    `granted`, `denied` or `revoked`.
+    """
     rule: str
+    """The rule or the grant that decided."""
     by: str | None
+    """The member whose decision it was, if it was a person's."""
     count: int
-    """How many decisions this entry stands for."""
+    """How many like decisions this entry stands for."""
     sent: int
+    """The bytes that the sandbox sent."""
     received: int
+    """The bytes that the sandbox received."""
     duration: float | None
-    """In seconds, once the connection has ended."""
+    """The seconds for which the connection lasted, once it has ended."""
 
 
 class Role(StrEnum):
-    """Each can do all that those before it can."""
+    """What a token may do. Each role can do all that the roles before it can."""
 
     VIEWER = "viewer"
+    """May read."""
     RUNNER = "runner"
+    """May also run commands, send messages, and grant hosts to one sandbox."""
     BUILDER = "builder"
+    """May also change agents, connections, memories, skills and projects."""
     ADMIN = "admin"
+    """May also manage tokens, grant hosts to everyone, and choose looser policies."""
 
 
 @dataclass(frozen=True)
 class Token:
+    """A member's access to one workspace."""
+
     id: str
+    """Names the token, as for revoking it. It is not the secret."""
     workspace: str
     member: str
+    """The name of the person or program that holds it."""
     role: Role
     created_at: datetime
     expires_at: datetime | None
+    """When it ends, or None if it lasts until it is revoked."""
     secret: str | None = field(default=None, repr=False)
-    """Given once, when the token is made."""
+    """What a client sends as its token. Only the call that makes the token returns it."""

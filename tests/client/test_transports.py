@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from sandboxd import AsyncClient, Client, errors
-from sandboxd.client import session
+from sandboxd.client import daemon_api
 from sandboxd.client.proxies import proxy_for
 from tests.harness.origin import serving
 
@@ -164,7 +164,7 @@ def test_a_slow_call_is_not_cut_while_the_daemon_is_alive(run, serve):
 
 
 def test_a_stream_of_events_that_falls_silent_is_resumed(run, serve, monkeypatch):
-    monkeypatch.setattr(session, "_THREE_PINGS", 1)
+    monkeypatch.setattr(daemon_api, "_THREE_PINGS", 1)
     first, second = (json.dumps(ENTRY | {"id": id}).encode() for id in (1, 2))
 
     def script(handler):
@@ -178,7 +178,7 @@ def test_a_stream_of_events_that_falls_silent_is_resumed(run, serve, monkeypatch
 
 
 def test_a_stream_of_events_that_never_speaks_is_not_resumed(run, serve, monkeypatch):
-    monkeypatch.setattr(session, "_THREE_PINGS", 0.3)
+    monkeypatch.setattr(daemon_api, "_THREE_PINGS", 0.3)
     server = serve(lambda handler: (handler.begin_stream(), handler.hang()))
     with pytest.raises(errors.NoAnswer):
         run(server.url, following, read_timeout=0.1)

@@ -10,23 +10,48 @@ from .threads import AsyncThread
 
 
 class AsyncClient(client.AsyncClient):
+    """The daemon's client, with the agent's calls added: threads, `team` and `library`.
+
+    `sandboxd.client.AsyncClient` describes the arguments.
+    """
+
     @property
     def team(self) -> AsyncTeam:
-        return AsyncTeam(self._session)
+        """The workspace's `Team`: its agents, connections, memories, skills and projects."""
+        return AsyncTeam(self._api)
 
     @property
     def library(self) -> AsyncLibrary:
-        return AsyncLibrary(self._session)
+        """The workspace's `Library`: the outputs that its agents have saved."""
+        return AsyncLibrary(self._api)
 
     def thread(self, id: str) -> AsyncThread:
-        return AsyncThread(self._session, id)
+        """Return a handle on an existing thread. This sends nothing.
+
+        Args:
+            id: The thread's id.
+        """
+        return AsyncThread(self._api, id)
 
     async def create_thread(self, /, **settings: Any) -> AsyncThread:
-        """It takes what `thread.update` does, and `agent` and `project`."""
-        return self.thread(
-            (await self._session.call("POST", "/v1/threads", document=settings))["id"]
-        )
+        """Make a thread, and return a handle on it.
+
+        Args:
+            **settings: Any that `Thread.update` takes, and two that cannot be changed later:
+                `agent` and `project`, each by its name.
+
+        Raises:
+            NotFound: There is no such agent, project, memory or skill.
+            Invalid: A setting is unknown or out of range.
+        """
+        made = await self._api.call("POST", "/v1/threads", document=settings)
+        return self.thread(made["id"])
 
     async def threads(self, words: str = "", *, session: str | None = None) -> list[ThreadInfo]:
-        """The latest used first. With words, those that have all of them."""
-        return await self._session.items(ThreadInfo, "/v1/threads", q=words, session=session)
+        """Return the workspace's threads, the most recently used first.
+
+        Args:
+            words: Words to search for. Only the threads that have all of them are returned.
+            session: A thread's `session`, to return only the threads that share it by forking.
+        """
+        return await self._api.items(ThreadInfo, "/v1/threads", q=words, session=session)

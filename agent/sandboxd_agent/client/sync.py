@@ -1,4 +1,4 @@
-"""The blocking client's calls to the agent: the asynchronous ones, method for method."""
+"""The blocking form of the agent's client. See `sandboxd.client.sync`."""
 
 from sandboxd import client
 from sandboxd.client.blocking import Facade, call, finish, iterate, wrapped
@@ -10,7 +10,7 @@ from .threads import AsyncThread
 
 
 class Thread(Facade[AsyncThread]):
-    """Its sandbox is `client.sandbox(thread.id)`."""
+    """The blocking form of `AsyncThread`: one conversation with an agent."""
 
     info = call(AsyncThread.info)
     update = call(AsyncThread.update)
@@ -40,14 +40,17 @@ class Thread(Facade[AsyncThread]):
 
     @property
     def id(self) -> str:
+        """The thread's id, which is also that of its sandbox."""
         return self._inner.id
 
     def fork(self, at: int | str | None = None) -> "Thread":
-        """A new thread from this event's id, or message's id, or else from the end."""
+        """Make a new thread from a moment of this one. See `AsyncThread.fork`."""
         return Thread(finish(self._inner.fork(at)))
 
 
 class Team(Facade[AsyncTeam]):
+    """The blocking form of `AsyncTeam`: agents, connections, memories, skills and projects."""
+
     resources = call(AsyncTeam.resources)
     get = call(AsyncTeam.get)
     save = call(AsyncTeam.save)
@@ -63,6 +66,8 @@ class Team(Facade[AsyncTeam]):
 
 
 class Library(Facade[AsyncLibrary]):
+    """The blocking form of `AsyncLibrary`: the outputs that agents have saved."""
+
     search = call(AsyncLibrary.search)
     versions = call(AsyncLibrary.versions)
     read = call(AsyncLibrary.read)
@@ -76,6 +81,12 @@ class _AgentCore(AsyncClient, BlockingCore):
 
 
 class Client(client.Client):
+    """A blocking client of one daemon and its agent.
+
+    `sandboxd.client.AsyncClient` describes the arguments. One client may be used from many threads,
+    and on both sides of a fork.
+    """
+
     _inner: AsyncClient
     _inner_class = _AgentCore
 
@@ -84,11 +95,14 @@ class Client(client.Client):
 
     @property
     def team(self) -> Team:
+        """The workspace's agents, connections, memories, skills and projects."""
         return Team(self._inner.team)
 
     @property
     def library(self) -> Library:
+        """The outputs that the workspace's agents have saved."""
         return Library(self._inner.library)
 
     def thread(self, id: str) -> Thread:
+        """Return a handle on an existing thread. This sends nothing."""
         return Thread(self._inner.thread(id))

@@ -1,16 +1,12 @@
-"""Calls to one daemon: finding it, decoding its answers, and waiting while it restarts."""
+"""Calls to one daemon: finding it, sending requests, and waiting while it restarts."""
 
 import json
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import is_dataclass
-from datetime import datetime
-from enum import EnumType
-from functools import cache, partial
-from types import UnionType
-from typing import Any, cast, get_args, get_origin, get_type_hints
+from functools import partial
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from sandboxd.errors import (
@@ -23,38 +19,11 @@ from sandboxd.errors import (
 )
 from sandboxd.protocol.discovery import find_daemon
 
-from .transport import Body, Request, T, Transport
+from .decoding import record
+from .transport import Body, HttpRequest, T, Transport, guarded
 
 _THREE_PINGS = 45
-
-
-def _converter(hint: Any) -> Callable[[Any], Any] | None:
-    """Return a function that makes this type from its JSON form, or None if they are the same."""
-    if get_origin(hint) in (list, UnionType):
-        inner = _converter(get_args(hint)[0])
-        if inner and get_origin(hint) is list:
-            return lambda items: [inner(item) for item in items]
-        return inner
-    if is_dataclass(hint):
-        return partial(record, cast(type, hint))
-    if isinstance(hint, EnumType):
-        return hint
-    return datetime.fromisoformat if hint is datetime else None
-
-
-@cache
-def _converters(kind: Any) -> dict[str, Callable[[Any], Any] | None]:
-    return {name: _converter(hint) for name, hint in get_type_hints(kind).items()}
-
-
-def record(kind: type[T], members: dict[str, Any]) -> T:
-    """Make a record from a JSON object, leaving out the members that a newer daemon has added."""
-    known = {}
-    for name, convert in _converters(cast(Any, kind)).items():
-        if name in members:
-            value = members[name]
-            known[name] = convert(value) if convert and value is not None else value
-    return kind(**known)
+"""The seconds of silence after which a stream of events counts as broken."""
 
 
 def _locate(url: str | None, token: str | None) -> tuple[str, str]:
@@ -77,8 +46,8 @@ def _locate(url: str | None, token: str | None) -> tuple[str, str]:
     )
 
 
-class Session:
-    """A client's link to one daemon. Every call of the client goes through it.
+class DaemonApi:
+    """One daemon's HTTP API. Every call of the client goes through it.
 
     `new_transport` makes a transport for a URL. The other arguments are those of `AsyncClient`.
     """
@@ -108,7 +77,7 @@ class Session:
         method: str,
         path: str,
         *,
-        query: dict[str, object] | None = None,
+        query: Mapping[str, object] | None = None,
         document: object = None,
         body: Body = None,
         headers: dict[str, str] | None = None,
@@ -128,6 +97,8 @@ class Session:
         if document is not None:
             body = json.dumps(document).encode()
             headers["Content-Type"] = "application/json"
+        if isinstance(body, Iterator):
+            body = guarded(body)
         if given := {name: value for name, value in (query or {}).items() if value is not None}:
             path += "?" + urlencode(given)
         seconds = max_silence or self._read_timeout
@@ -139,7 +110,7 @@ class Session:
                     f" least {seconds:g} seconds. It may be stopped, stuck or overloaded."
                 )
 
-        request = Request(method, path, headers, body, seconds, on_silence)
+        request = HttpRequest(method, path, headers, body, seconds, on_silence)
         async with self.transport.send(request) as (status, pieces):
             if status >= 300:
                 raise _error(status, await _joined(pieces))
