@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from sandboxd import AsyncClient, Client, errors
+from sandboxd.cli.websocket import open_websocket
 from sandboxd.client import daemon_api
 from sandboxd.client.proxies import proxy_for
 from tests.harness.origin import serving
@@ -301,6 +302,15 @@ def test_a_proxys_refusal_shows_no_password(run, serve, monkeypatch):
     with pytest.raises(errors.ConnectionFailed, match=r"through the proxy: .*407") as caught:
         run("https://origin.test", listing)
     assert "hunter2" not in str(caught.value) and caught.type is errors.ConnectionFailed
+
+
+def test_the_clis_websockets_use_the_same_proxy(serve, monkeypatch):
+    proxy = serve(lambda handler: handler.answer(status=403))
+    monkeypatch.setenv("HTTP_PROXY", f"http://ann:p%40ss%20word@127.0.0.1:{proxy.port}")
+    with pytest.raises(errors.ConnectionFailed):
+        open_websocket(Client("http://origin.test:81", "secret"), "/v1/a")
+    [(method, target, headers)] = proxy.requests
+    assert (method, target, headers["Proxy-Authorization"]) == ("CONNECT", "origin.test:81", LOGIN)
 
 
 def test_a_local_daemon_is_reached_directly(run, serve, monkeypatch):
