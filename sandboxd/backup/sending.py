@@ -58,7 +58,7 @@ class BackupSender:
                 for name, path in files.items():
                     async for piece in _file_member(f"{records}/{name}", path):
                         yield piece
-                digests = await asyncio.to_thread(_digests_of, files)
+                digests = {name: await asyncio.to_thread(digest_of, files[name]) for name in files}
             for name in packs.keys() - has_packs:
                 # If a pack is lost, the receiver finds that it is missing, and reports it.
                 if (path := self._content.packs.path(name)).exists():
@@ -111,10 +111,6 @@ def _packs_in(index: Path) -> dict[str, int]:
     query = "SELECT name, size FROM packs WHERE EXISTS (SELECT 1 FROM blobs WHERE pack = packs.id)"
     with closing(sqlite3.connect(index)) as database:
         return dict(database.execute(query))
-
-
-def _digests_of(files: dict[str, Path]) -> dict[str, str]:
-    return {name: digest_of(path) for name, path in files.items()}
 
 
 async def _file_member(name: str, path: Path) -> AsyncIterator[bytes]:

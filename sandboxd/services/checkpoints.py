@@ -46,7 +46,7 @@ class CheckpointService:
     ) -> Checkpoint:
         sandbox = await self.sandboxes.open(caller, thread)
         async with self.checkpoints.lock(sandbox):
-            return await self.checkpoints.take(sandbox, history.Wanted(**vars(body)))
+            return await self.checkpoints.take(sandbox, history.CheckpointOptions(**vars(body)))
 
     @takes(Role.VIEWER)
     async def list_checkpoints(self, caller: Caller, thread: Thread) -> Page[Checkpoint]:
@@ -96,7 +96,7 @@ class CheckpointService:
     ) -> SandboxInfo:
         """Make a new sandbox from an exported archive. The thread must have none yet."""
 
-        def admit(manifest: archive.Manifest) -> Template:
+        def admit(manifest: archive.ArchiveManifest) -> Template:
             """An archive can say anything, so what it asks for is checked as the caller's wish."""
             name = template or manifest.template
             chosen = choose_template(caller, name, self.sandboxes.templates, self.permissions)

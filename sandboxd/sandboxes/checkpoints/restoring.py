@@ -1,7 +1,7 @@
-"""Brings a sandbox's files to a checkpoint, as its record asks.
+"""Brings a sandbox's files to a checkpoint, as the sandbox's record asks.
 
-The record says so until the work is done, and no call gets in before that. So a restore that is
-cut off is done again from its start, and nobody sees half of it.
+The record goes on asking until the work is done, and no call gets in before that. So a restore that
+is cut off is done again from its start, and nobody sees half of it.
 """
 
 from sqlalchemy import Connection
@@ -16,31 +16,33 @@ from sandboxd.storage.content.store import ContentStore
 from . import history, writing
 from .entries import (
     DELETED,
-    ROOTS_TAR,
+    SYSTEM_TAR,
     VARIABLES,
     Difference,
     Entry,
+    is_extra,
     is_outside,
-    is_special,
-    may_be_the_images,
+    may_be_in_image,
 )
 from .writing import Step
 
-_BLOCK = 4096
+_DISK_BLOCK = 4096
 _TAR_PATH = commands.input_path("system.tar")
 
 
 async def require_restorable(sandbox: Sandbox, content: ContentStore, number: int) -> None:
-    """Check all that can be known before the sandbox, which must be awake, is touched."""
-    transact, id, limit = sandbox.context.database.transact, sandbox.id, sandbox.template.disk
-    files = await transact(lambda db: history.files(db, id, number))
+    """Raise an error if the checkpoint lacks content, or does not fit the limit or the host.
+
+    This changes nothing, so it comes before the restore. The sandbox must be awake.
+    """
+    limit = sandbox.template.disk
+    files = await sandbox.context.database.transact(history.files, sandbox.id, number)
     sizes = await content.sizes({file.digest for file in files})
     if lost := sum(file.digest not in sizes for file in files):
         raise ContentLost(f"Checkpoint {number} lacks the content of {lost:,} files.")
-    total = sum(max(sizes[file.digest], _BLOCK) for file in files)
-    # Twice the limit, because a sandbox can have been over it when the checkpoint was taken.
+    total = sum(max(sizes[file.digest], _DISK_BLOCK) for file in files)
     advice = f"The disk limit is {limit >> 20} MiB. Use a template with a larger one."
-    if total > 2 * limit:
+    if total > 2 * limit:  # A sandbox can have been over its limit when the checkpoint was taken.
         raise TooLarge(f"The files of checkpoint {number} take {total >> 20} MiB. {advice}")
     if (largest := max((file.size for file in files), default=0)) > limit:
         size = f"{largest >> 20} MiB, with any holes"
@@ -52,72 +54,82 @@ async def require_restorable(sandbox: Sandbox, content: ContentStore, number: in
 
 
 async def fill(sandbox: Sandbox, content: ContentStore) -> list[str]:
-    """Call before the sandbox is used. Returns notices."""
+    """Write the files that the sandbox's record asks for, and return notices of what is missing.
+
+    Call this before anything else uses the sandbox.
+    """
     transact, id = sandbox.context.database.transact, sandbox.id
-    if not (last := await transact(lambda db: history.latest(db, id))):
+    if not (last := await transact(history.latest, id)):
         return []
-    number, changes = sandbox.record.restoring_to or last, list[Difference]()
+    number = sandbox.record.restoring_to or last
+    changes: list[Difference] = []
     if number != last:
-        changes = await transact(lambda db: history.difference(db, id, last, number))
-        if not sandbox.record.restoring_outside and any(map(_needs_the_image, changes)):
+        changes = await transact(history.difference, id, last, number)
+        if not sandbox.record.restoring_outside and any(map(_needs_new_container, changes)):
             await sandbox.replace_container()
-    steps = await transact(lambda db: _plan(db, sandbox, number, changes))
+    steps = await transact(_plan, sandbox, number, changes)
     notices = await writing.apply(sandbox, content, "sandbox", steps, sandbox.record.restoring)
     if any(step.entry.path == _TAR_PATH for step in steps):
-        notices += await _unpack_roots_tar(sandbox)
+        notices += await _unpack_system_tar(sandbox)
     if sandbox.record.restoring:
-        notices += left_out_of(await transact(lambda db: history.get(db, id, number)))
+        notices += _left_out_of(await transact(history.get, id, number))
     return notices
 
 
-def left_out_of(checkpoint: Checkpoint) -> list[str]:
+def _left_out_of(checkpoint: Checkpoint) -> list[str]:
+    """Return notices of what the checkpoint could not hold."""
     names = ", ".join(path[-200:] for path in checkpoint.skipped)
-    skipped = (
-        f"A checkpoint cannot hold these, such as sockets and FIFOs, so they are gone: {names}."
-    )
-    return checkpoint.notices + ([skipped] if names else [])
+    gone = f"A checkpoint cannot hold these, such as sockets and FIFOs, so they are gone: {names}."
+    return [*checkpoint.notices, gone] if names else checkpoint.notices
 
 
-def _needs_the_image(change: Difference) -> bool:
-    """Only a new container has the image's own version of a file again."""
+def _needs_new_container(change: Difference) -> bool:
+    """Return whether the change brings back an image's file, which only a new container has."""
     path = change.entry.path
-    return path in (DELETED, ROOTS_TAR) or (may_be_the_images(path) and not change.after)
+    return path in (DELETED, SYSTEM_TAR) or (may_be_in_image(path) and not change.after)
 
 
 def _plan(db: Connection, sandbox: Sandbox, number: int, changes: list[Difference]) -> list[Step]:
-    """`changes` lead from the latest checkpoint, which is how the files are, to the wanted one."""
+    """Return the steps that bring the sandbox to checkpoint `number`.
+
+    `changes` lead there from the latest checkpoint, which is how the files are now. Where the
+    volume or the container is new, all of the checkpoint's files are written instead.
+    """
     record, id = sandbox.record, sandbox.id
 
     def is_written_whole(path: str) -> bool:
         return record.restoring_outside if path[0] == "/" else record.restoring
 
     by_path = {change.entry.path: change for change in changes}
-    # A file is replaced under all of its names, or they would come apart.
+    # Replace all hard links to a file together, or they would become separate files.
     links = {after.link for _, after in changes if after and after.link}
     for entry in history.linked(db, id, number, links):
         by_path.setdefault(entry.path, Difference(entry, entry))
-    paths = sorted(path for path in by_path if not (is_special(path) or is_written_whole(path)))
-    around = history.current(db, id, list(writing.parents(paths)))
-    steps = writing.plan([by_path[path] for path in paths], around.values())
+    paths = sorted(path for path in by_path if not (is_extra(path) or is_written_whole(path)))
+    parents = history.current(db, id, list(writing.parents_of(paths)))
+    steps = writing.plan([by_path[path] for path in paths], parents.values())
     if not record.restoring_outside:
         return steps
 
     whole = history.contents(db, id, number, only_absolute=not record.restoring)
-    steps += [Step(whole[DELETED])] if DELETED in whole else []
+    if DELETED in whole:
+        steps.append(Step(whole[DELETED]))
     steps += writing.plan_whole(e for e in whole.values() if e.path[0] != "/" or is_outside(e.path))
-    if ROOTS_TAR in whole:
-        steps.append(_private_file(whole[ROOTS_TAR], _TAR_PATH))
-    if record.restoring or record.restoring_to:  # Or else they are older than the working files.
+    if SYSTEM_TAR in whole:
+        steps.append(_private_file(whole[SYSTEM_TAR], _TAR_PATH))
+    if record.restoring or record.restoring_to:  # Otherwise the variables are older than the files.
         variables = history.current(db, id, [VARIABLES]).values()
         steps += [_private_file(entry, SAVED_VARIABLES) for entry in variables]
     return steps
 
 
 def _private_file(entry: Entry, path: str) -> Step:
+    """Return a step that writes an extra to `path`, for its owner alone to read."""
     return Step(entry._replace(path=path, mode=0o600))
 
 
-async def _unpack_roots_tar(sandbox: Sandbox) -> list[str]:
+async def _unpack_system_tar(sandbox: Sandbox) -> list[str]:
+    """Unpack what root had installed, from a checkpoint of format 1. Return notices."""
     link = sandbox.link
     if not sandbox.template.allow_root:
         await link.ask(dict, "remove", path=_TAR_PATH, recursive=False)
@@ -126,9 +138,5 @@ async def _unpack_roots_tar(sandbox: Sandbox) -> list[str]:
     arguments = unpack.arguments(token="") | {"stdin_path": _TAR_PATH}
     async with link.call("run", b"", caller="", **arguments) as call:
         result, _ = await commands.collect(call)
-    if result.exit_code:
-        return [
-            *result.notices,
-            f"Not all that root had installed came back: {result.stderr[-300:]}",
-        ]
-    return result.notices
+    failure = f"Not all that root had installed came back: {result.stderr[-300:]}"
+    return [*result.notices, failure] if result.exit_code else result.notices

@@ -1,4 +1,4 @@
-"""Turns entries into steps, and has a guest take them."""
+"""Plans the steps that change a tree of files, and has a guest carry them out."""
 
 import json
 import posixpath
@@ -15,13 +15,16 @@ from .reading import Tree
 
 
 class Step(NamedTuple):
+    """One path for the guest to write or remove."""
+
     entry: Entry
-    """Without a kind, it is a removal."""
-    is_around: bool = False
-    """It is a directory that holds changes, and is opened before them."""
+    """What the path is to be. An entry without a kind is a removal."""
+    is_parent: bool = False
+    """Whether this is a directory above changes, which the guest makes writable before them."""
 
 
-def parents(paths: Iterable[str]) -> set[str]:
+def parents_of(paths: Iterable[str]) -> set[str]:
+    """Return every directory above these paths."""
     found = {""}
     for path in paths:
         while (path := posixpath.dirname(path)) not in found:
@@ -37,20 +40,21 @@ def _is_below(path: str, directories: set[str]) -> bool:
 
 
 def plan_whole(entries: Iterable[Entry]) -> list[Step]:
+    """Return the steps that write all of these entries, each directory before what is in it."""
     return [Step(entry) for entry in sorted(entries) if entry.kind != "other"]
 
 
-def plan(changes: list[Difference], around: Iterable[Entry]) -> list[Step]:
-    """The steps from old to new. `around` are the directories, as they are, that hold changes."""
+def plan(changes: list[Difference], parents: Iterable[Entry]) -> list[Step]:
+    """Return the steps that make these changes. `parents` are the directories above them now."""
     old = [a for a, b in changes if a and a.kind != "other" and not (b and b.kind == a.kind)]
     new = [b for _, b in changes if b and b.kind != "other"]
-    # What could not be kept is left as it is, with all below it.
+    # A path that the checkpoint could not hold is left as it is, with all below it.
     unknown = {b.path for _, b in changes if b and b.kind == "other"}
     old = [e for e in old if not (e.path in unknown or _is_below(e.path, unknown))]
     final = {entry.path: entry for entry in new if entry.kind == "directory"}
-    opened = [final.get(entry.path, entry) for entry in sorted(around) if entry.kind == "directory"]
+    opened = [final.get(e.path, e) for e in sorted(parents) if e.kind == "directory"]
     return [
-        *(Step(entry, is_around=True) for entry in opened),
+        *(Step(entry, is_parent=True) for entry in opened),
         *(Step(Entry(entry.path)) for entry in reversed(old)),
         *map(Step, new),
     ]
@@ -59,12 +63,16 @@ def plan(changes: list[Difference], around: Iterable[Entry]) -> list[Step]:
 async def apply(
     sandbox: Sandbox, content: ContentStore, tree: Tree, steps: list[Step], clear: bool
 ) -> list[str]:
-    """With `clear`, the tree's directory is emptied first. Returns notices."""
-    as_root, notices = sandbox.template.allow_root, []
+    """Have the guest carry out the steps, and return notices of what it could not put back.
+
+    With `clear`, the tree's directory is emptied first.
+    """
+    as_root = sandbox.template.allow_root
+    notices = []
     run = partial(sandbox.link.ask, Notices, "apply", tree=tree, clear=clear, as_root=as_root)
     try:
         failures = await run(_frames(content, steps))
-    except ContentLost:  # The thread must not be shut out of its other files for good.
+    except ContentLost:  # One lost blob must not keep the other files from coming back.
         lost = await content.damaged({step.entry.digest for step in steps if step.entry.digest})
         paths = [readable(step.entry.path)[-200:] for step in steps if step.entry.digest in lost]
         notices.append(
@@ -80,8 +88,8 @@ async def apply(
     return notices
 
 
-def _first_names(steps: list[Step]) -> dict[str, str]:
-    """For each hard link but the first to its file, the path of that first one."""
+def _link_targets(steps: list[Step]) -> dict[str, str]:
+    """For each hard link to a file but the first, return the path of the first."""
     firsts: dict[object, str] = {}
     found = {}
     for entry, _ in steps:
@@ -93,17 +101,18 @@ def _first_names(steps: list[Step]) -> dict[str, str]:
 
 
 async def _frames(content: ContentStore, steps: list[Step]) -> AsyncIterator[bytes]:
-    first_names = _first_names(steps)
-    digests = [e.digest for e, _ in steps if e.digest and e.path not in first_names]
+    """Yield what the guest's `apply` reads: each step as JSON, followed by its file's content."""
+    link_targets = _link_targets(steps)
+    digests = [e.digest for e, _ in steps if e.digest and e.path not in link_targets]
     stored_sizes = await content.sizes({e.digest for e, _ in steps if e.digest and e.sparse})
     pieces = content.stream(digests)
-    for entry, is_around in steps:
-        first = first_names.get(entry.path)
+    for entry, is_parent in steps:
+        first = link_targets.get(entry.path)
         piece, left = b"", 0
         if entry.digest and not first:
             piece = await anext(pieces)  # This fails if the blob is lost.
             left = stored_sizes[entry.digest] if entry.sparse else entry.size
-        more = {"length": left, "same_file_as": first, "is_around": is_around}
+        more = {"length": left, "same_file_as": first, "is_around": is_parent}
         yield json.dumps(entry._asdict() | more).encode()
         while left:
             yield piece
