@@ -21,5 +21,6 @@ def until(condition, seconds=30, complaint="The condition never came true."):
 
 def require_root(purpose):
     """Skip the test unless it runs as root. `purpose` completes "Only root can ..."."""
+    __tracebackhide__ = True  # So pytest names the caller as the place of the skip.
     if os.geteuid() != 0:
         pytest.skip(f"Only root can {purpose}.")
