@@ -5,6 +5,7 @@ It leaves the caller in the request's `user`, and ends a long call when its toke
 
 import logging
 import re
+from contextlib import nullcontext
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -36,12 +37,8 @@ class Guard:
 
         try:
             token = self._check(scope)
-            if token and (
-                scope.get("method", "GET") == "GET" or scope["path"].endswith(_WAITING_POSTS)
-            ):
-                async with self._tokens.while_valid(token):
-                    await self._app(scope, receive, watched_send)
-            else:
+            can_last = scope.get("method", "GET") == "GET" or scope["path"].endswith(_WAITING_POSTS)
+            async with self._tokens.while_valid(token) if token and can_last else nullcontext():
                 await self._app(scope, receive, watched_send)
         except* SandboxdError as errors:  # FastAPI's event streams raise theirs in a group.
             error = errors.exceptions[0]

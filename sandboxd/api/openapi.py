@@ -22,7 +22,7 @@ _PROBLEM = {
             "type": "urn:sandboxd:not-found",
             "title": "Not found",
             "status": 404,
-            "detail": "Thread 'demo' has no sandbox.",
+            "detail": "There is no sandbox 'demo'.",
         }
     ],
 }

@@ -137,11 +137,10 @@ async def _to_server(browser: WebSocket, server: ClientConnection) -> None:
 async def _to_browser(browser: WebSocket, server: ClientConnection) -> None:
     with suppress(WebSocketException):
         async for message in server:
-            await (
-                browser.send_text(message)
-                if isinstance(message, str)
-                else browser.send_bytes(message)
-            )
+            if isinstance(message, str):
+                await browser.send_text(message)
+            else:
+                await browser.send_bytes(message)
     # Our own close is the cause if the server sent none, as after a message that was too large.
     close = server.protocol.close_rcvd or server.protocol.close_sent
     if close and close.code != CloseCode.NO_STATUS_RCVD:

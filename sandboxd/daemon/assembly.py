@@ -138,7 +138,7 @@ async def running(
 
         chores = Tasks()
         stack.push_async_callback(chores.cancel)
-        for name, work in (("reconcile", sandboxes.reconcile), ("evict", residency.tend)):
+        for name, work in (("reconcile", sandboxes.reconcile), ("evict", residency.evict_overdue)):
             chores.start(name, repeat(name, work, settings.reconcile_seconds))
         chores.start("watch the policies", policies.watch())
         chores.start("write the audit log", audit.keep_written())

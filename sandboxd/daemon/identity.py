@@ -43,7 +43,7 @@ async def establish(database: Database, engine: Engine, place: Path) -> Identity
         before = await Inventory(engine, row.id, row.origin).mounted_state()
     if before and before != place and _is_still_there(before, place, row.id, engine):
         log.warning(
-            "This state is a copy of the one in %s, whose sandboxes are left alone. Each thread"
+            "This state is a copy of the one in %s, whose sandboxes are left alone. Each sandbox"
             " here starts from its latest checkpoint.",
             before,
         )

@@ -10,12 +10,13 @@ from sandboxd.errors import NotFound
 from sandboxd.host import engine
 from sandboxd.protocol import discovery
 from sandboxd.runtime.docker.inventory import Inventory
+from sandboxd.storage.content.store import DIRECTORY, INDEX
 from sandboxd.storage.database import DATABASE, Database
 
 from . import identity
 from . import state as state_directory
 
-_MADE = "blobs content guest links outputs sources sandboxd.db* agent.db* token url lock"
+_MADE = "blobs guest links outputs sources sandboxd.db* agent.db* token url lock"
 """What a daemon makes in the state directory. That may hold the operator's own files too."""
 
 
@@ -37,6 +38,8 @@ async def purge(settings: DaemonSettings, confirm: Callable[[str], object]) -> l
 
 
 def _remove_files(state: Path) -> None:
+    if (state / DIRECTORY / INDEX).exists():  # In format 1, that name can be the operator's own.
+        shutil.rmtree(state / DIRECTORY)
     for path in [path for pattern in _MADE.split() for path in state.glob(pattern)]:
         if path.is_dir():
             shutil.rmtree(path)

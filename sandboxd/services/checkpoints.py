@@ -28,7 +28,7 @@ class NewCheckpoint(Document):
 
 
 class Fork(Document):
-    thread: str = Field(pattern=f"^{ID_PATTERN}$", description="The new thread's id.")
+    thread: str = Field(pattern=f"^{ID_PATTERN}$", description="The new sandbox's id.")
     checkpoint: int | None = Field(
         default=None, ge=0, lt=1 << 31, description="By default, the files of now. With 0, none."
     )
@@ -94,7 +94,7 @@ class CheckpointService:
         content: AsyncIterator[bytes],
         template: TemplateName = None,
     ) -> SandboxInfo:
-        """Make a new sandbox from an exported archive. The thread must have none yet."""
+        """Make a new sandbox from an exported archive. Its id must not be in use."""
 
         def admit(manifest: archive.ArchiveManifest) -> Template:
             """An archive can say anything, so what it asks for is checked as the caller's wish."""

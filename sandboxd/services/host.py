@@ -28,14 +28,14 @@ _MAX_PACK_LIST = 256 << 20
 _OTHERS = "The other workspaces were left out. Saving them takes an admin of the default workspace."
 
 _SANDBOXES = Gauge("sandboxd_sandboxes", "Sandboxes.", ["state"])
-_POOL = Gauge("sandboxd_pool", "Started containers that wait for a thread.", ["template"])
+_POOL = Gauge("sandboxd_pool", "Started containers that wait to be used.", ["template"])
 _MEMORY = Gauge("sandboxd_resident_memory_bytes", "What resident sandboxes hold.")
 _TASKS = Gauge("sandboxd_tasks", "Tasks on the event loop.")
 _QUESTIONS = Gauge("sandboxd_questions", "Questions that wait for a person.")
 
 
 class Adoption(Document):
-    thread: str = Field(pattern=f"^{ID_PATTERN}$", description="A thread that has no sandbox.")
+    thread: str = Field(pattern=f"^{ID_PATTERN}$", description="An id that no sandbox has.")
 
 
 @dataclass

@@ -13,7 +13,7 @@ MAX_NUMBER = 1 << 62
 Thread = Annotated[str, AfterValidator(check_id)]
 """A thread's id, which is also the name of its sandbox."""
 ThreadFilter = Annotated[
-    str | None, Field(pattern=f"^{ID_PATTERN}$", description="Only this thread.")
+    str | None, Field(pattern=f"^{ID_PATTERN}$", description="Only this sandbox.")
 ]
 TemplateName = Annotated[str | None, Field(max_length=128)]
 Offset = Annotated[int, Field(ge=0, lt=MAX_NUMBER)]

@@ -86,6 +86,14 @@ def test_purge_asks_and_leaves_others_alone(tmp_path, box):
     assert os.listdir(daemon.state) == ["policies"] and box.exec("true").notices == []
 
 
+def test_purge_keeps_a_directory_named_content_that_is_no_store(tmp_path):
+    daemon = Daemon(tmp_path).start()
+    daemon.kill()
+    (daemon.state / "content/index.db").rename(daemon.state / "content/the operator's")
+    assert daemon.cli("purge", "--yes").returncode == 0
+    assert (daemon.state / "content/the operator's").exists()
+
+
 def test_the_shell_completes_thread_ids(daemon, box):
     box.wake()
     words = {"COMP_WORDS": f"sandboxd shell {box.thread[:-1]}", "COMP_CWORD": "2"}

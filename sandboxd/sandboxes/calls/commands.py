@@ -176,22 +176,19 @@ async def send_signal(sandbox: Sandbox, id: str, name: str) -> CommandInfo:
     return await sandbox.ask(CommandInfo, "send_signal", id=id, name=full_name)
 
 
-class _Collected:
-    """One stream of a result: its head and, if the middle was cut, its tail."""
+def _as_text(parts: list[bytearray], size: int) -> tuple[str, str | None]:
+    """Return a stream's text and, if it is not UTF-8, its base64.
 
-    def __init__(self) -> None:
-        self.parts = [bytearray()]
-
-    def finish(self, size: int) -> tuple[str, str | None]:
-        """Return the text and, if it is not UTF-8, its base64. `size` is that before any cut."""
-        data = self.parts[0]
-        if len(self.parts) > 1:
-            head, tail = _whole_characters(data, self.parts[-1])
-            data = head + b"\n[... %d bytes cut ...]\n" % (size - len(head) - len(tail)) + tail
-        try:
-            return data.decode(), None
-        except UnicodeDecodeError:
-            return data.decode(errors="replace"), base64.b64encode(data).decode()
+    `parts` has the stream's head and, if the middle was cut, its tail. `size` is that before a cut.
+    """
+    data = parts[0]
+    if len(parts) > 1:
+        head, tail = _whole_characters(data, parts[-1])
+        data = head + b"\n[... %d bytes cut ...]\n" % (size - len(head) - len(tail)) + tail
+    try:
+        return data.decode(), None
+    except UnicodeDecodeError:
+        return data.decode(errors="replace"), base64.b64encode(data).decode()
 
 
 def _whole_characters(head: bytearray, tail: bytearray) -> tuple[bytearray, bytearray]:
@@ -203,28 +200,28 @@ def _whole_characters(head: bytearray, tail: bytearray) -> tuple[bytearray, byte
 async def collect(call: GuestCall) -> tuple[Result, bytes]:
     """Wait for a command's end. Returns its result and, for a Python cell, what it displayed."""
     display = bytearray()
-    streams = {name: _Collected() for name in STREAMS.values()}
+    streams = {name: [bytearray()] for name in STREAMS.values()}
     received = 0
     async for kind, payload in call.frames():
         received += len(payload) + 1024  # Each frame counts, so endless empty ones end too.
         if received > 3 * MAX_OUTPUT or kind not in (EVENT, DISPLAY, *STREAMS):
             raise SandboxFailed("The sandbox sent more output than it can have kept.")
         if kind == EVENT:
-            streams[parse(Skip, payload).stream].parts[1:] = [bytearray()]
+            streams[parse(Skip, payload).stream][1:] = [bytearray()]
         elif kind == DISPLAY:
             display += payload
         else:
-            streams[STREAMS[kind]].parts[-1] += payload
+            streams[STREAMS[kind]][-1] += payload
     info = await call.value(CommandInfo)
     if info.exit_code is None:
         raise SandboxFailed("The sandbox sent a result without an exit code.")
-    stdout, stdout_base64 = streams["stdout"].finish(info.stdout_size)
-    stderr, stderr_base64 = streams["stderr"].finish(info.stderr_size)
+    stdout, stdout_base64 = _as_text(streams["stdout"], info.stdout_size)
+    stderr, stderr_base64 = _as_text(streams["stderr"], info.stderr_size)
     return Result(
         **vars(info),
         stdout=stdout,
         stderr=stderr,
         stdout_base64=stdout_base64,
         stderr_base64=stderr_base64,
-        truncated=any(len(stream.parts) > 1 for stream in streams.values()),
+        truncated=any(len(parts) > 1 for parts in streams.values()),
     ), bytes(display)

@@ -78,17 +78,9 @@ class Terminal:
 async def attach(sandbox: Sandbox, name: str, options: Attach) -> AsyncIterator[Terminal]:
     commands.check_user(sandbox, options.user)
     id = _PREFIX + check_id(name, "terminal name")
-    async with (
-        sandbox.use() as link,
-        link.call(
-            "terminal",
-            id=id,
-            user=options.user,
-            env={"TERM": options.term, "SANDBOXD_THREAD": sandbox.thread},
-            rows=options.rows,
-            cols=options.cols,
-        ) as call,
-    ):
+    env = {"TERM": options.term, "SANDBOXD_THREAD": sandbox.thread}
+    shell = {"id": id, "user": options.user, "env": env, "rows": options.rows, "cols": options.cols}
+    async with sandbox.use() as link, link.call("terminal", None, **shell) as call:
         yield Terminal(link, id, call)
 
 

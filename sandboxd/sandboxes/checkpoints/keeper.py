@@ -97,7 +97,7 @@ class Checkpoints:
         """
         async with self.lock(sandbox):
             await self.database.transact(history.get, sandbox.id, number)
-            async with sandbox.alone():
+            async with sandbox.use_exclusively():
                 await restoring.require_restorable(sandbox, self.content, number)
                 # The next result says this if the restore is cut off before it changes a file.
                 await sandbox.update(notices=[_NOT_RESTORED.format(number)])

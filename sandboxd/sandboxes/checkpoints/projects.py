@@ -42,7 +42,7 @@ async def _all_held_still(sandbox: Sandbox, others: list[Sandbox]) -> AsyncItera
     """Within the block, none of a project's sandboxes wakes or changes a file."""
     async with AsyncExitStack() as stack:
         for other in others:
-            await stack.enter_async_context(other.left_as_it_is())
+            await stack.enter_async_context(other.hold_state())
         for member in (sandbox, *others):
             if member.state is State.AWAKE:
                 await stack.enter_async_context(held_still(member.link))

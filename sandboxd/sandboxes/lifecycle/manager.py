@@ -91,12 +91,12 @@ class Sandboxes:
 
     def require_new(self, caller: Caller, thread: str) -> None:
         if self._exists(caller, thread):
-            raise Conflict(f"Thread {thread!r} has a sandbox already.")
+            raise Conflict(f"There is a sandbox {thread!r} already.")
 
     async def get(self, caller: Caller, thread: str) -> Sandbox:
         """Return the thread's sandbox, or raise `NotFound`."""
         if not self._exists(caller, thread):
-            raise NotFound(f"Thread {thread!r} has no sandbox.")
+            raise NotFound(f"There is no sandbox {thread!r}.")
         return await self.open(caller, thread)
 
     async def open(
@@ -134,7 +134,7 @@ class Sandboxes:
         making = self._start_making(key, self._provide(key, template, record, add_rows))
         sandbox = await asyncio.shield(making)
         try:
-            async with sandbox.left_as_it_is():
+            async with sandbox.hold_state():
                 await check(sandbox)
             async with sandbox.use():
                 return sandbox
@@ -198,9 +198,7 @@ class Sandboxes:
 
         def insert(db: Connection) -> None:
             rows.insert(db, sandbox, key, record)
-            if (
-                project := sandbox.template.project
-            ):  # It may have been deleted, and now begins anew.
+            if project := sandbox.template.project:  # A deleted project may be beginning anew.
                 db.execute(tables.removals.delete().filter_by(id=project))
             self._remaking.insert_denials(db, key, sandbox.id)
             if add_rows:
@@ -234,14 +232,14 @@ class Sandboxes:
         await self.sweeper.remove_unused(sandbox.id)
 
     async def delete(self, caller: Caller, thread: str, with_project: bool = False) -> None:
-        """Delete the thread's sandbox. The last one of a project takes `with_project`."""
+        """Delete the thread's sandbox. A project's last one needs `with_project`."""
         work = self._delete(await self.get(caller, thread), caller.member, with_project)
         await asyncio.shield(self._changes.start(f"delete {thread}", work))
 
     async def _delete(self, sandbox: Sandbox, by: str, with_project: bool) -> None:
         project = sandbox.template.project
 
-        def also(db: Connection) -> None:
+        def remember_and_drop_project(db: Connection) -> None:
             self._remaking.remember(db, sandbox)
             if project and is_last:
                 db.execute(tables.projects.delete().filter_by(id=project))
@@ -256,7 +254,7 @@ class Sandboxes:
                     f"No other sandbox has the files in /project of {sandbox.thread!r}. Delete the"
                     " project, or say that they are to go too (`sandboxd rm --with-project`)."
                 )
-            await self._delete_row(sandbox, also)
+            await self._delete_row(sandbox, remember_and_drop_project)
         await self._close(sandbox)
         await self.sweeper.remove(sandbox.id, f"{by} deleted it")
         if project and is_last:
@@ -264,6 +262,8 @@ class Sandboxes:
             await self.sweeper.remove(project, f"{by} deleted its last sandbox")
 
     async def _delete_row(self, sandbox: Sandbox, also: Callable[[Connection], None]) -> None:
+        """Delete the sandbox's row, and call `also` first in the same transaction."""
+
         def delete(db: Connection) -> None:
             also(db)
             db.execute(tables.sandboxes.delete().filter_by(id=sandbox.id))

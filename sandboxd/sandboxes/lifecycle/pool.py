@@ -12,14 +12,12 @@ from .sandbox import Sandbox
 _REFILL_DELAY = 0.05
 """Seconds before a refill. Starting a container would slow down the new thread's first calls."""
 
+Make = Callable[[], Awaitable[Sandbox]]
+Discard = Callable[[Sandbox], Coroutine[Any, Any, None]]
+
 
 class Pool:
-    def __init__(
-        self,
-        size: int,
-        make: Callable[[], Awaitable[Sandbox]],
-        discard: Callable[[Sandbox], Coroutine[Any, Any, None]],
-    ) -> None:
+    def __init__(self, size: int, make: Make, discard: Discard) -> None:
         self._size, self._make, self._discard = size, make, discard
         self._ready: deque[Sandbox] = deque()
         self._tasks = Tasks()

@@ -1,8 +1,7 @@
 """The part of a sandbox's state that outlasts the daemon, and how a loss changes it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 from sqlalchemy import select
 
@@ -48,7 +47,7 @@ class Record:
     """The container's `last_start`, if a backup has saved all that was done since that start."""
 
     @classmethod
-    def for_copy(cls, policy: str | None, notices: list[str] | None = None) -> Record:
+    def for_copy(cls, policy: str | None, notices: list[str] | None = None) -> Self:
         """Make the record of a fork or an import, all of whose files come from a checkpoint."""
         return cls(policy, notices, restoring=True, restoring_outside=True)
 

@@ -120,5 +120,5 @@ class Remaking:
 def _require_admin(caller: Caller, thread: str, difference: str) -> None:
     if not caller.has(Role.ADMIN):
         raise Forbidden(
-            f"Thread {thread!r} had a sandbox before. {difference} Changing that takes an admin."
+            f"There was a sandbox {thread!r} before. {difference} Changing that takes an admin."
         )

@@ -130,7 +130,7 @@ class Residency:
         finally:
             del self._evicted_at[sandbox]
 
-    async def tend(self) -> None:
+    async def evict_overdue(self) -> None:
         """Evict what is past its template's time for deep sleep, or has outgrown the limits."""
         await asyncio.gather(*(sandbox.measure() for sandbox in self._residents()))
         for sandbox in self._residents():

@@ -1,7 +1,5 @@
 """One sandbox: its state, and the steps by which it wakes for a call and goes to sleep."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -49,9 +47,9 @@ class SandboxContext:
     database: Database
     make_room: Callable[[], AbstractAsyncContextManager[None]]
     """Holds a place among the resident sandboxes while one starts."""
-    serve_tunnel: Callable[[Sandbox, Channel], Awaitable[None]]
+    serve_tunnel: Callable[["Sandbox", Channel], Awaitable[None]]
     """Serves a connection that a process in the sandbox makes to the outside."""
-    restore_files: Callable[[Sandbox], Awaitable[list[str]]]
+    restore_files: Callable[["Sandbox"], Awaitable[list[str]]]
     """Puts back the files that the sandbox or its project lacks, and returns notices."""
     restoring_projects: set[str] = field(default_factory=set)
     """The ids of the projects whose files are yet to be filled from their saved copy."""
@@ -151,7 +149,7 @@ class Sandbox:
         return None
 
     async def _ask_for_usage(self, disk: bool) -> UsageReport:
-        """The guest also notes its owner in the container, in case the record is ever lost."""
+        """Ask for the figures, and have the guest note its owner in case the record is lost."""
         return await self.link.ask(UsageReport, "usage", disk=disk, owner="/".join(self.key))
 
     def _move(self, state: State) -> None:
@@ -197,19 +195,19 @@ class Sandbox:
             return await link.ask(kind, call, body, **arguments)
 
     @asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
+    async def use_exclusively(self) -> AsyncIterator[None]:
         """Wake the sandbox, and make new calls wait for the end of the block."""
         async with self._lock:
             await self._make_ready()
             yield
             self._count_as_used()
 
-    def left_as_it_is(self) -> AbstractAsyncContextManager[None]:
+    def hold_state(self) -> AbstractAsyncContextManager[None]:
         """Within this block the sandbox neither wakes nor falls asleep, and new calls wait."""
         return self._lock
 
     async def end_processes(self, cause: str) -> list[str]:
-        """End all processes and calls, and return notices of what ended. Call within `alone`."""
+        """End all processes and calls, and return notices. Call within `use_exclusively`."""
         await self.activity.wait_for_calls(_SHORT_CALL_SECONDS)
         notices: list[str] = await self.link.ask(Notices, "hibernate", cause=cause)
         await self.activity.wait_for_calls(_SHORT_CALL_SECONDS)
@@ -242,7 +240,7 @@ class Sandbox:
 
     async def _wake(self) -> None:
         if self.state is State.DELETED:
-            raise Conflict(f"The sandbox of {self.thread!r} was deleted during the call.")
+            raise Conflict(f"The sandbox {self.thread!r} was deleted during the call.")
         if self.state is State.DEEP_ASLEEP:
             async with self.context.make_room():
                 await self._container.bring_up()
@@ -279,7 +277,7 @@ class Sandbox:
             await self.activity.wait_for_calls(_DRAIN_SECONDS)
             if self.activity.calls:
                 raise Conflict(
-                    f"The sandbox of {self.thread!r} cannot sleep: a terminal is attached, or a"
+                    f"The sandbox {self.thread!r} cannot sleep: a terminal is attached, or a"
                     " caller is waiting for a command or a transfer."
                 )
             await (self._stop() if deep else self._freeze())
