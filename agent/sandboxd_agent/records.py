@@ -3,17 +3,17 @@
 A class's docstring is also its description in the OpenAPI document.
 """
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
+
+from sandboxd.protocol.frozen import Record
 
 RunStatus = Literal["running", "waiting", "finished", "timed_out", "failed", "stopped"]
 ResourceKind = Literal["agents", "connections", "memories", "skills", "projects"]
 Delivery = Literal["steer", "next_run"]
 
 
-@dataclass(frozen=True)
-class ThreadInfo:
+class ThreadInfo(Record):
     """A thread: one conversation with an agent."""
 
     id: str
@@ -39,8 +39,7 @@ class ThreadInfo:
     updated_at: datetime
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Record):
     """The agent's work in answer to a message."""
 
     id: str
@@ -73,8 +72,7 @@ class Run:
     """The cost in US dollars after which the run is stopped, if there is a limit."""
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(Record):
     """A message from a person to the agent. The limits apply to a run that the message starts."""
 
     id: str
@@ -99,8 +97,7 @@ class Message:
     max_cost: float | None = None
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(Record):
     """An entry in a thread's log, such as a message, a reply or the result of a tool."""
 
     id: int | None
@@ -114,8 +111,7 @@ class Event:
     """The details, which depend on `type`."""
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Record):
     """Something that a waiting run needs before it can go on."""
 
     id: str
@@ -128,8 +124,7 @@ class Request:
     """What is asked. For `project`, the id of the thread that the run waits for."""
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Record):
     """A file that a person gave to a thread."""
 
     name: str
@@ -140,8 +135,7 @@ class Source:
     created_at: datetime
 
 
-@dataclass(frozen=True)
-class ContextUse:
+class ContextUse(Record):
     """How much of the model's context window a thread uses. Sizes are in tokens."""
 
     window: int
@@ -156,8 +150,7 @@ class ContextUse:
     """The Thread Context Document: notes that the model keeps whole through every summary."""
 
 
-@dataclass(frozen=True)
-class Resource:
+class Resource(Record):
     """One revision of an agent, a connection, a memory, a skill or a project."""
 
     name: str
@@ -172,8 +165,7 @@ class Resource:
     created_at: datetime
 
 
-@dataclass(frozen=True)
-class MemoryRecord:
+class MemoryRecord(Record):
     """One short note in a memory."""
 
     id: int
@@ -185,8 +177,7 @@ class MemoryRecord:
     created_at: datetime
 
 
-@dataclass(frozen=True)
-class Suggestion:
+class Suggestion(Record):
     """A memory, a skill or an added instruction that a run proposes for its agent."""
 
     id: str
@@ -204,8 +195,7 @@ class Suggestion:
     created_at: datetime
 
 
-@dataclass(frozen=True)
-class OutputInfo:
+class OutputInfo(Record):
     """One version of an output: a file that the agent saved to the Library."""
 
     id: str
@@ -229,8 +219,7 @@ class OutputInfo:
     created_at: datetime
 
 
-@dataclass(frozen=True)
-class TableRows:
+class TableRows(Record):
     """Some rows of a table in the Library."""
 
     columns: list[str]

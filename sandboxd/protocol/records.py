@@ -7,12 +7,13 @@ docstring is also its description in the OpenAPI document.
 import codecs
 import re
 from binascii import a2b_base64
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from enum import StrEnum
 from typing import Generic, Literal, TypeVar
 
 from ..errors import Invalid
+from .frozen import Record
 
 T = TypeVar("T")
 
@@ -34,8 +35,7 @@ def check_id(value: str, kind: str = "thread id") -> str:
     return value
 
 
-@dataclass(frozen=True)
-class Page(Generic[T]):
+class Page(Record, Generic[T]):
     """One page of a list."""
 
     items: list[T]
@@ -58,8 +58,7 @@ class State(StrEnum):
     """It has been deleted."""
 
 
-@dataclass(frozen=True)
-class SandboxInfo:
+class SandboxInfo(Record):
     """A sandbox's state, and what it was made from."""
 
     thread: str
@@ -75,8 +74,7 @@ class SandboxInfo:
     last_used_at: datetime
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Record):
     """What one sandbox uses of the host. Sizes are in bytes."""
 
     thread: str
@@ -96,8 +94,7 @@ class Usage:
     """The size of `history` past which automatic checkpoints are deleted."""
 
 
-@dataclass(frozen=True)
-class TemplateInfo:
+class TemplateInfo(Record):
     """A template: the image, policy and limits with which sandboxes are made."""
 
     name: str
@@ -114,8 +111,7 @@ class TemplateInfo:
     """Whether commands may run as root."""
 
 
-@dataclass(frozen=True)
-class Blocked:
+class Blocked(Record):
     """A connection that a command tried, and that did not go through."""
 
     host: str
@@ -126,8 +122,7 @@ class Blocked:
     """An explanation for a person or a model."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class CommandInfo:
+class CommandInfo(Record, kw_only=True):
     """The state of a command, a Python cell or a terminal, without its output."""
 
     id: str
@@ -159,8 +154,7 @@ class CommandInfo:
         return "\n".join(line.rstrip("\n") for line in lines if line) or "[No output.]"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result(CommandInfo):
+class Result(CommandInfo, kw_only=True):
     """A command that has ended, with its output."""
 
     exit_code: int
@@ -191,8 +185,7 @@ class Result(CommandInfo):
         return _exact(self.stderr, self.stderr_base64)
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Record):
     """Something that a Python cell displayed, such as a table or a chart."""
 
     data: dict[str, str]
@@ -216,8 +209,7 @@ class Output:
         return _exact("", self.data.get("image/png")) or None
 
 
-@dataclass(frozen=True)
-class PythonError:
+class PythonError(Record):
     """The exception that ended a Python cell."""
 
     name: str
@@ -233,8 +225,7 @@ class PythonError:
         return self.traceback if self.name in self.traceback else self.traceback + last_line
 
 
-@dataclass(frozen=True, kw_only=True)
-class PythonResult(Result):
+class PythonResult(Result, kw_only=True):
     """A Python cell that has ended, with what it printed and displayed."""
 
     text: str | None
@@ -253,16 +244,14 @@ def _exact(text: str, encoded: str | None) -> bytes:
 Stream = Literal["stdout", "stderr"]
 
 
-@dataclass(frozen=True)
-class Skip:
+class Skip(Record):
     """Says that a stream of output goes on at `offset`. Unread bytes before it are gone."""
 
     stream: Stream
     offset: int
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(Record):
     """A piece of a command's output."""
 
     stream: Stream
@@ -287,8 +276,7 @@ def unfinished(data: bytes | bytearray) -> bytes:
     return end[codecs.utf_8_decode(end, "ignore", False)[1] :]
 
 
-@dataclass(frozen=True)
-class FileInfo:
+class FileInfo(Record):
     """A file, a directory or another entry in a sandbox's file system."""
 
     name: str
@@ -303,8 +291,7 @@ class FileInfo:
     """Where it points, if it is a symlink."""
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Record):
     """A sandbox's files as they were at one instant."""
 
     id: int
@@ -328,8 +315,7 @@ def skipped_notices(paths: list[str]) -> list[str]:
     return [f"A checkpoint cannot hold these, such as sockets and FIFOs: {', '.join(paths)}"]
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(Record):
     """How the saving of one sandbox, or of its project's files, went in a backup."""
 
     workspace: str
@@ -345,8 +331,7 @@ class Saved:
     """Why saving failed, if it did. The backup then has only the earlier checkpoints."""
 
 
-@dataclass(frozen=True)
-class Stray:
+class Stray(Record):
     """The files of a sandbox or a project that this daemon made, but has no record of."""
 
     id: str
@@ -362,8 +347,7 @@ class Stray:
     """The name of its container and of its volume."""
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Record):
     """One path that differs between two checkpoints."""
 
     path: str
@@ -375,8 +359,7 @@ class Change:
     """Its size in bytes."""
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(Record):
     """A link that opens a server inside a sandbox in a browser, for anyone who has it."""
 
     url: str
@@ -385,8 +368,7 @@ class Preview:
     expires_at: datetime
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(Record):
     """A person's decision that a sandbox, or every sandbox, may or may not reach a host."""
 
     host: str
@@ -400,8 +382,7 @@ class Grant:
     """When it ends, or None if it lasts until it is revoked."""
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Record):
     """Asks whether a sandbox may reach a host that no rule or grant covers."""
 
     id: str
@@ -417,8 +398,7 @@ class Question:
     """Why the name may deceive, such as that it has international letters."""
 
 
-@dataclass(frozen=True)
-class QuestionEvent:
+class QuestionEvent(Record):
     """Says that a question has been asked, or is no longer pending."""
 
     type: str
@@ -426,8 +406,7 @@ class QuestionEvent:
     question: Question
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Record):
     """What would happen to a connection, and why."""
 
     host: str
@@ -446,8 +425,7 @@ class Explanation:
 PolicyKind = Literal["policies", "bundles"]
 
 
-@dataclass(frozen=True)
-class PolicyFile:
+class PolicyFile(Record):
     """The file of a policy or of a bundle."""
 
     name: str
@@ -460,8 +438,7 @@ class PolicyFile:
     """Why the file is broken, or None if it is valid."""
 
 
-@dataclass(frozen=True)
-class LogEntry:
+class LogEntry(Record):
     """An entry of the audit log: a decision about a connection, or a change to the grants."""
 
     id: int
@@ -503,8 +480,7 @@ class Role(StrEnum):
     """May also manage tokens, grant hosts to everyone, and choose looser policies."""
 
 
-@dataclass(frozen=True)
-class Token:
+class Token(Record):
     """A member's access to one workspace."""
 
     id: str
