@@ -16,14 +16,19 @@ from sandboxd_agent.threads.history import Turn
 
 from .records import Reply
 
-# What a provider must see again, such as the signature of its reasoning.
 _PART_ORIGIN = ("id", "signature", "provider_name", "provider_details")
+"""The fields of a part that its provider must see again, such as the signature of reasoning."""
 _REPLY_ORIGIN = ("model_name", "provider_name", "canonical_system", "provider_details")
-_BETWEEN = "I have the results."
+"""The fields of a whole reply that its provider must see again."""
+_FILLER_REPLY = "I have the results."
+"""A made-up reply that separates results from a user's message where the roles must alternate."""
 
 
 def of_turns(turns: Sequence[Turn], alternate: bool) -> list[m.ModelMessage]:
-    """With `alternate`, for a server whose template lets only the model speak after a result."""
+    """Convert the turns to pydantic-ai's messages.
+
+    `alternate` is for a server whose chat template lets only the model speak after a result.
+    """
     for turn in turns:
         turn.converted = turn.converted or _convert(turn)
     history: list[m.ModelMessage] = []
@@ -34,7 +39,7 @@ def of_turns(turns: Sequence[Turn], alternate: bool) -> list[m.ModelMessage]:
 
 
 def _requests(parts: list[Any], alternate: bool) -> list[m.ModelMessage]:
-    """All that lies between two replies: the results, and then one message from the user."""
+    """Arrange the parts between two replies: the results first, then one message from the user."""
     results = [part for part in parts if isinstance(part, m.ToolReturnPart)]
     said = [part for part in parts if isinstance(part, m.UserPromptPart)]
     if alternate:  # The library would send a result's images as a message from the user.
@@ -43,33 +48,34 @@ def _requests(parts: list[Any], alternate: bool) -> list[m.ModelMessage]:
     if len(said) > 1:
         said = [_joined(said)]
     if alternate and results and said:
-        between = m.ModelResponse([m.TextPart(_BETWEEN)])
-        return [m.ModelRequest(results), between, m.ModelRequest(said)]
+        filler = m.ModelResponse([m.TextPart(_FILLER_REPLY)])
+        return [m.ModelRequest(results), filler, m.ModelRequest(said)]
     return [m.ModelRequest([*results, *said])]
 
 
 def _joined(said: list[m.UserPromptPart]) -> m.UserPromptPart:
-    pieces = [
-        piece
-        for part in said
-        for piece in ([part.content] if isinstance(part.content, str) else part.content)
-    ]
+    """Join several messages from the user into one, with the images after the text."""
+    pieces: list[Any] = []
+    for part in said:
+        pieces += [part.content] if isinstance(part.content, str) else part.content
     texts = [piece for piece in pieces if isinstance(piece, str)]
     images = [piece for piece in pieces if not isinstance(piece, str)]
     return m.UserPromptPart(_content("\n\n".join(texts), images))
 
 
 def _content(text: str, images: list[Any]) -> Any:
+    """Return the content of a message or a result: its text alone, or a list with its images."""
     text = text if text.strip() else "[No text.]"  # Anthropic refuses text that is only space.
     return [text, *images] if images else text
 
 
 def _tool_name(name: str) -> str:
-    """A model can call a name that its provider then refuses to read."""
+    """Make a tool's name valid. A model can call a name that its provider then refuses to read."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
 
 
 def _convert(turn: Turn) -> object:
+    """Convert a reply to a whole message, and any other turn to a part of a request."""
     images = [
         m.BinaryContent(base64.b64decode(image["base64"]), media_type=image["type"])
         for image in turn.images
@@ -80,11 +86,11 @@ def _convert(turn: Turn) -> object:
     if turn.role == "user":
         return m.UserPromptPart(_content(turn.text, images))
     parts: list[m.ModelResponsePart] = []
-    whole = dict(turn.origin)
+    reply_origin = dict(turn.origin)
     for part in _without_dangling_reasoning(turn.parts):
         origin = part.get("origin", {})
         if "provider_name" in origin:  # Older replies have it on their parts alone.
-            whole.setdefault("provider_name", origin["provider_name"])
+            reply_origin.setdefault("provider_name", origin["provider_name"])
         if part["type"] == "call":
             name = _tool_name(part["name"])
             parts.append(m.ToolCallPart(name, part["arguments"], part["id"], **origin))
@@ -92,11 +98,11 @@ def _convert(turn: Turn) -> object:
             parts.append(m.TextPart(part["text"], **origin))
         else:
             parts.append(m.ThinkingPart(part["text"], **origin))
-    return m.ModelResponse(parts, **whole)
+    return m.ModelResponse(parts, **reply_origin)
 
 
 def _without_dangling_reasoning(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Providers refuse reasoning that is not followed by the text or the call that it led to."""
+    """Drop reasoning from the end. Providers refuse it without the text or call that it led to."""
     end = len(parts)
     while end and parts[end - 1]["type"] == "thinking":
         end -= 1
@@ -104,22 +110,24 @@ def _without_dangling_reasoning(parts: list[dict[str, Any]]) -> list[dict[str, A
 
 
 def _origin(source: object, names: Sequence[str]) -> dict[str, Any]:
+    """Return those of the named attributes that are set, in a form that can be stored as JSON."""
     found = {name: value for name in names if (value := getattr(source, name, None))}
     return dict(to_jsonable_python(well_formed(found), bytes_mode="base64"))
 
 
 def reply_of(response: m.ModelResponse) -> Reply:
-    given, cut, cut_call = list(response.parts), response.finish_reason == "length", None
-    if cut and given and isinstance(last := given[-1], m.ToolCallPart):
-        cut_call = last.tool_name
-        given.pop()
-    parts = []
-    for part in given:
-        stored: dict[str, Any]
+    """Convert a response to a `Reply`, without a call that the limit on output cut off."""
+    cut, cut_call = response.finish_reason == "length", None
+    parts: list[dict[str, Any]] = []
+    for part in response.parts:
         if isinstance(part, m.ToolCallPart):
-            arguments = part.args if isinstance(part.args, str) else part.args_as_json_str()
+            if cut and part is response.parts[-1]:
+                cut_call = part.tool_name
+                break
             stored = {"type": "call", "id": part.tool_call_id, "name": part.tool_name}
-            stored["arguments"] = arguments
+            stored["arguments"] = (
+                part.args if isinstance(part.args, str) else part.args_as_json_str()
+            )
         elif isinstance(part, m.ThinkingPart):
             stored = {"type": "thinking", "text": part.content}
         elif isinstance(part, m.TextPart) and part.content.strip():
@@ -127,14 +135,14 @@ def reply_of(response: m.ModelResponse) -> Reply:
         else:
             continue
         parts.append(stored | {"origin": _origin(part, _PART_ORIGIN)})
-    cost, usage = None, response.usage
-    with suppress(LookupError, ValueError):
+    cost = None
+    with suppress(LookupError, ValueError):  # The library does not know every model's prices.
         cost = float(response.cost().total_price)
     return Reply(
         well_formed(_without_dangling_reasoning(parts)),
-        usage.input_tokens,
-        usage.cache_read_tokens,
-        usage.output_tokens,
+        response.usage.input_tokens,
+        response.usage.cache_read_tokens,
+        response.usage.output_tokens,
         cost,
         cut,
         cut_call,
@@ -144,6 +152,7 @@ def reply_of(response: m.ModelResponse) -> Reply:
 
 
 def _refusal(response: m.ModelResponse) -> str | None:
+    """Return the provider's reason if its content filter ended the response."""
     if response.finish_reason != "content_filter":
         return None
     details = response.provider_details or {}

@@ -1,4 +1,4 @@
-"""One model at its provider, through pydantic-ai: a single request, and what its failure means."""
+"""Makes one request to a model through pydantic-ai, and works out what a failure means."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import httpx2
-from pydantic_ai import exceptions as failures
+from pydantic_ai import exceptions
 from pydantic_ai import messages as m
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
@@ -20,8 +20,10 @@ from . import messages, servers
 from .records import Abilities, ModelFailed, Rejected, Reply, ToolOffer, Unavailable, WindowExceeded
 
 _EXTRAS = ("bedrock", "google", "mistral")
+"""The providers whose SDK is installed only with the package's extra of that name."""
 _MAY_BE_SELF_HOSTED = ("openai", "ollama", "vllm")
 _LONGEST_REASON = 2000
+"""How many characters of a provider's error are kept."""
 
 # Self-hosted servers answer 400 or 500 to all of these, so only their words tell them apart.
 _TOO_LONG = re.compile(r"exceeds? the (available )?context|context size has been exceeded", re.I)
@@ -32,12 +34,13 @@ _UNREADABLE = re.compile(r"failed to parse (input|tool call)|error parsing tool 
 _STORE = re.compile(r"\bstore\b")
 
 
-def _model(name: str) -> Model:
-    os.environ["PYDANTIC_AI_NO_BANNER"] = "1"  # With the banner goes its call home for a version.
-    os.environ.setdefault("AWS_MAX_ATTEMPTS", "1")  # Bedrock's SDK has no setting for a request.
+def _make_model(name: str) -> Model:
+    """Return pydantic-ai's model of this name, or raise `Invalid` with why it cannot be used."""
+    os.environ["PYDANTIC_AI_NO_BANNER"] = "1"  # This also stops its online check for a version.
+    os.environ.setdefault("AWS_MAX_ATTEMPTS", "1")  # Bedrock's SDK takes no `max_retries`.
     try:
         model = infer_model(name)
-    except (failures.UserError, ValueError, ImportError) as error:
+    except (exceptions.UserError, ValueError, ImportError) as error:
         extra = next((extra for extra in _EXTRAS if name.startswith(extra)), None)
         if extra and isinstance(error, ImportError):
             raise Invalid(
@@ -47,29 +50,31 @@ def _model(name: str) -> Model:
         raise Invalid(f"The model {name!r} cannot be used: {error}") from None
     if not any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__):
         return model
-    # Or the library would make up a finish reason for a stream that broke off.
+    # Without this, the library would make up a finish reason for a stream that broke off.
     options: dict[str, Any] = {"profile": {"openai_chat_streaming_requires_finish_reason": True}}
     return type(model)(model.model_name, provider=model.provider, **options)  # type: ignore[arg-type,call-arg]
 
 
 class Provider:
-    """Making one blocks, as it imports the provider's SDK."""
+    """One model at its provider. Making a `Provider` blocks, as it imports the provider's SDK."""
 
     def __init__(self, name: str) -> None:
-        self._model = _model(name)
+        self._model = _make_model(name)
         self.window = self._model.context_window
         self.sees_images = self._model.profile.get("supports_image_input", True)
-        # These two change once the server has objected.
         self._roles_alternate = False
+        """Whether the server has objected that the user and the model must speak by turns."""
         self._takes_store = self._model.system in ("openai", "azure")
+        """Whether to send OpenAI's field `store`. It becomes false if the server objects to it."""
         self._server: httpx2.AsyncClient | None = None
+        """A client for asking the server about its model, if the server may be self-hosted."""
         hosted = httpx2.URL(self._model.base_url or "").host.endswith(("openai.com", "ollama.com"))
         if self._model.system in _MAY_BE_SELF_HOSTED and not hosted:
             key = self._model.client.api_key  # type: ignore[attr-defined]
             self._server = httpx2.AsyncClient(headers={"Authorization": f"Bearer {key}"})
 
     async def ask_server(self) -> Abilities | None:
-        """What a self-hosted server tells of the model."""
+        """Return the abilities that a self-hosted server reports for the model, if it does."""
         if not (self._server and self._model.base_url):
             return None
         return await servers.ask(self._server, self._model.base_url, self._model.model_name)
@@ -82,6 +87,14 @@ class Provider:
         on_text: Callable[[str | None], None],
         max_tokens: int | None,
     ) -> Reply:
+        """Return the model's reply, or raise `ModelFailed`. `Models.ask` explains the arguments.
+
+        The request is repeated only if the server objects to its form and that can be mended.
+        """
+        parameters = ModelRequestParameters(
+            function_tools=[_definition_of(tool) for tool in tools],
+            instruction_parts=[m.InstructionPart(instructions)],
+        )
         while True:
             alternate, takes_store = self._roles_alternate, self._takes_store
             settings = ModelSettings(cache=bool(tools), max_retries=0)
@@ -91,8 +104,8 @@ class Provider:
                 settings["openai_store"] = False  # type: ignore[typeddict-unknown-key]
             history = messages.of_turns(turns, alternate)
             try:
-                return await self._stream(instructions, history, tools, settings, on_text)
-            except (failures.AgentRunError, failures.UserError) as error:
+                return await self._stream(history, settings, parameters, on_text)
+            except (exceptions.AgentRunError, exceptions.UserError) as error:
                 words = str(error)
                 if _ROLES.search(words) and not alternate:
                     self._roles_alternate = True
@@ -103,28 +116,16 @@ class Provider:
                 elif refusal := _refusal(error):
                     return Reply(refusal=refusal)
                 else:
-                    raise _meaning(error, any(turn.images for turn in turns)) from None
+                    raise _failure_of(error, any(turn.images for turn in turns)) from None
 
     async def _stream(
         self,
-        instructions: str,
         history: list[m.ModelMessage],
-        tools: Sequence[ToolOffer],
         settings: ModelSettings,
+        parameters: ModelRequestParameters,
         on_text: Callable[[str | None], None],
     ) -> Reply:
-        parameters = ModelRequestParameters(
-            function_tools=[
-                ToolDefinition(
-                    name=tool.name,
-                    description=tool.description,
-                    parameters_json_schema=tool.schema,
-                    strict=False,
-                )
-                for tool in tools
-            ],
-            instruction_parts=[m.InstructionPart(instructions)],
-        )
+        """Make one request, and give the reply's text to `on_text` as it comes."""
         async with model_request_stream(
             self._model, history, model_settings=settings, model_request_parameters=parameters
         ) as stream:
@@ -142,27 +143,39 @@ class Provider:
         return messages.reply_of(response)
 
 
+def _definition_of(tool: ToolOffer) -> ToolDefinition:
+    return ToolDefinition(
+        name=tool.name,
+        description=tool.description,
+        parameters_json_schema=tool.schema,
+        strict=False,
+    )
+
+
 def _is_rejection(error: Exception) -> bool:
-    return isinstance(error, failures.ModelRequestRejectedError | failures.UserError)
+    """Return whether the provider, or pydantic-ai for it, found fault with the request itself."""
+    return isinstance(error, exceptions.ModelRequestRejectedError | exceptions.UserError)
 
 
 def _refusal(error: Exception) -> str | None:
-    """The provider's words, if this is its refusal of the conversation's content."""
+    """Return the provider's words if the error is its refusal of the conversation's content."""
     code = getattr(error, "provider_error_code", None)
     codes = ("content_filter", "content_policy_violation", "invalid_prompt")
-    refused = isinstance(error, failures.ContentFilterError) or code in codes
+    refused = isinstance(error, exceptions.ContentFilterError) or code in codes
     return str(error)[:_LONGEST_REASON] if refused else None
 
 
-def _meaning(error: Exception, has_images: bool) -> ModelFailed:
-    words, status = str(error)[:_LONGEST_REASON], getattr(error, "status_code", None) or 500
-    if isinstance(error, failures.ModelContextWindowExceededError) or _TOO_LONG.search(words):
+def _failure_of(error: Exception, has_images: bool) -> ModelFailed:
+    """Turn pydantic-ai's error into the kind of `ModelFailed` that says what may help."""
+    words = str(error)[:_LONGEST_REASON]
+    status = getattr(error, "status_code", None) or 500
+    if isinstance(error, exceptions.ModelContextWindowExceededError) or _TOO_LONG.search(words):
         named = _WINDOW.search(words)
         return WindowExceeded(words, int(named[1]) if named else None)
     if status == 413 and not has_images:
         return WindowExceeded(words)
     refused = f"The model's provider refused: {words}"
-    if isinstance(error, failures.ModelAuthenticationError | failures.ModelQuotaExceededError):
+    if isinstance(error, exceptions.ModelAuthenticationError | exceptions.ModelQuotaExceededError):
         return ModelFailed(refused)
     if _is_rejection(error) or _IMAGES.search(words) or _ROLES.search(words):
         return Rejected(refused)

@@ -9,7 +9,7 @@ class ModelFailed(Exception):
 
 
 class Unavailable(ModelFailed):
-    """The same request may work later."""
+    """The provider failed for now, and the same request may work later."""
 
     def __init__(self, text: str, retry_after: float | None = None) -> None:
         super().__init__(text)
@@ -21,7 +21,7 @@ class Rejected(ModelFailed):
 
 
 class WindowExceeded(ModelFailed):
-    """The conversation is too long. `window` is the model's, if the provider named it."""
+    """The conversation is too long. `window` is the model's window, if the provider named it."""
 
     def __init__(self, text: str, window: int | None = None) -> None:
         super().__init__(f"The conversation does not fit the model: {text}")
@@ -30,16 +30,18 @@ class WindowExceeded(ModelFailed):
 
 @dataclass(frozen=True)
 class Abilities:
+    """What a model can take in."""
+
     window: int
-    """In tokens."""
+    """The most tokens that the model's context holds."""
     sees_images: bool = True
     truncates: bool = False
-    """Whether its server cuts a request that is too long, instead of refusing it."""
+    """Whether the model's server cuts a request that is too long, instead of refusing it."""
 
 
 @dataclass(frozen=True)
 class ToolOffer:
-    """A tool, as the model sees it."""
+    """A tool as it is described to the model. `schema` is the JSON Schema of its arguments."""
 
     name: str
     description: str
@@ -48,20 +50,23 @@ class ToolOffer:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's answer to one request, and what it cost."""
+
     parts: list[dict[str, Any]] = field(default_factory=list)
-    """Empty if the model said nothing that can be used."""
+    """The pieces of text, reasoning and calls. There are none if nothing in it can be used."""
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
+    """The price in US dollars, if the model's prices are known."""
     cut: bool = False
-    """Whether it reached the model's limit on output."""
+    """Whether the reply reached the model's limit on output."""
     cut_call: str | None = None
-    """The tool that it was calling when it was cut. That call is not among the parts."""
+    """The tool that the model was calling when it was cut off. That call is not in `parts`."""
     refusal: str | None = None
     """The provider's reason, if it refused to answer."""
     origin: dict[str, Any] = field(default_factory=dict)
-    """What the provider must see again with the reply as a whole."""
+    """Data about the whole reply that must be sent back to the provider with it."""
 
     @property
     def text(self) -> str:

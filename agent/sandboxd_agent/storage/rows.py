@@ -8,10 +8,11 @@ T = TypeVar("T")
 
 
 def record_of(kind: type[T], row: Any) -> T:
-    """From a row, or a mapping, that has more columns."""
+    """Make a `kind`, which is a dataclass, from a row or a mapping. Other columns are ignored."""
     values = getattr(row, "_mapping", row)
     return kind(**{field.name: values[field.name] for field in fields(kind)})  # type: ignore[arg-type]
 
 
 def now() -> datetime:
+    """Return the present time in UTC, as every table stores it."""
     return datetime.now(UTC)

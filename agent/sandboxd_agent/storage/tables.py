@@ -1,4 +1,8 @@
-"""The schema. A change here, or to what an event holds, needs a migration beside it."""
+"""The tables of the agent's database.
+
+A change here, or to what an event holds, needs a new step in migrations/versions/. A column that
+has the name of a field in records.py holds what that field does.
+"""
 
 from typing import Any
 
@@ -27,6 +31,7 @@ def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
 
 
 def _thread(**options: Any) -> Column[Any]:
+    """Return a column that names the row's thread. The row is deleted with that thread."""
     return _required("thread", ForeignKey("threads.id", ondelete="CASCADE"), **options)
 
 
@@ -52,8 +57,12 @@ threads = Table(
     _required("updated_at", Moment),
     Index("threads_by_use", "workspace", "updated_at"),
 )
+"""One row for each thread. Its id is also the id of its sandbox.
 
-# docs/threads.md says what each type holds. Triggers keep the full-text table `search` in step.
+`named_by_person` says that a person chose the title, so the model does not replace it.
+`document` is the Thread Context Document.
+"""
+
 events = Table(
     "events",
     metadata,
@@ -67,6 +76,11 @@ events = Table(
     UniqueConstraint("thread", "id", name="events_in_order"),
     Index("events_by_type", "thread", "type", "id"),
 )
+"""Everything that has happened in each thread. docs/threads.md says what each type holds.
+
+`id` counts from 1 in each thread. `number` is unique across threads, and is the event's row in the
+full-text table `search`, which triggers keep in step.
+"""
 
 runs = Table(
     "runs",
@@ -90,6 +104,7 @@ runs = Table(
     Column("max_steps", Integer),
     Column("max_cost", Double),
 )
+"""One row for each run. A thread's active run is the one without `ended_at`."""
 
 messages = Table(
     "messages",
@@ -111,22 +126,30 @@ messages = Table(
     Column("max_cost", Double),
     UniqueConstraint("thread", "key", name="one_message_per_key"),
 )
+"""What people have sent to each thread, whether or not the model has been given it yet.
+
+`key` is the sender's idempotency key: a request that is repeated with it sends nothing twice.
+"""
 
 sources = Table(
     "sources",
     metadata,
     _thread(primary_key=True),
     Column("name", String, primary_key=True),
-    _required("owner", String, index=True),  # The thread that uploaded it; forks share it.
+    _required("owner", String, index=True),
     _required("digest", String, index=True),
     _required("size", BigInteger),
-    _required("announced", Boolean),  # Whether a message has told the model of it.
+    _required("announced", Boolean),
     _required("created_at", Moment),
-    # Set when it is attached again, until the sandbox's copy has been replaced.
     _required("needs_placing", Boolean, server_default="0"),
 )
+"""The files that people have given each thread. The content store has their bytes, by `digest`.
 
-# Sources that have been replaced, for a fork from the time when the thread had them.
+`owner` is the thread that the file was uploaded to, which forks share it with. `announced` says
+that a message has told the model of the file. `needs_placing` is set when the file is uploaded or
+attached again, and stays set until the sandbox's copy has been replaced.
+"""
+
 past_sources = Table(
     "past_sources",
     metadata,
@@ -138,17 +161,24 @@ past_sources = Table(
     _required("created_at", Moment),
     _required("replaced_at", Moment),
 )
+"""Sources that have been replaced. A fork from the time when the thread had one still gets it."""
 
-# The daemon's id when the agent last started. It is another after a restore from a backup.
 daemon = Table("daemon", metadata, Column("id", String, primary_key=True))
+"""The daemon's id when the agent last started. A different id shows that a backup was restored."""
 
-# See `holders` in sandboxd/content/tables.py.
 content_epochs = Table("content_epochs", metadata, Column("epoch", String, primary_key=True))
+"""The content store's names for the agent's latest starts.
 
-# Sandboxes that no thread owns, or will, if the server dies before it has dealt with them.
+See `holders` in sandboxd/storage/content/tables.py.
+"""
+
 orphans = Table(
     "orphans", metadata, Column("id", String, primary_key=True), _required("workspace", String)
 )
+"""The sandboxes of threads that are being deleted, and of forks that are not yet complete.
+
+If the server dies midway, no thread owns such a sandbox, so the next start deletes it.
+"""
 
 resources = Table(
     "resources",
@@ -161,8 +191,11 @@ resources = Table(
     _required("created_at", Moment),
     Column("private", JSON),
 )
+"""Each workspace's agents, connections, memories, skills and projects: a row for each revision.
 
-# Triggers keep the full-text table `memory_search` in step.
+The API shows `spec`, and never `private`, which has a connection's credentials or a skill's files.
+"""
+
 memory_records = Table(
     "memory_records",
     metadata,
@@ -172,6 +205,7 @@ memory_records = Table(
     Index("records_by_memory", "workspace", "memory"),
     sqlite_autoincrement=True,
 )
+"""What each memory holds. Triggers keep the full-text table `memory_search` in step."""
 
 suggestions = Table(
     "suggestions",
@@ -182,15 +216,15 @@ suggestions = Table(
     *(_required(name, String) for name in ("kind", "name", "description", "text")),
     _required("created_at", Moment),
 )
+"""What runs have suggested keeping. workspace/learning.py explains `state`."""
 
-# The latest version of each is in the full-text table `output_search`.
 outputs = Table(
     "outputs",
     metadata,
     Column("number", Integer, primary_key=True),
     _required("id", String, index=True),
     _required("version", Integer),
-    _required("scope", String),  # Within which its name is unique: a thread, or a session.
+    _required("scope", String),
     *(_required(name, String) for name in ("workspace", "name", "title", "kind", "media_type")),
     _required("size", BigInteger),
     _required("digest", String, index=True),
@@ -200,3 +234,8 @@ outputs = Table(
     _required("created_at", Moment),
     UniqueConstraint("scope", "name", "version", name="versions_in_order"),
 )
+"""One row for each version of an output. The content store has its bytes, by `digest`.
+
+`scope` is the id within which the name is unique: a session's for a table, otherwise a thread's.
+The full-text table `output_search` has the latest version of each output, by `number`.
+"""

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from sandboxd.toolkit.text import fenced
 from sandboxd_agent.records import Event
 from sandboxd_agent.storage.rows import now, record_of
-from sandboxd_agent.storage.tables import events as table
+from sandboxd_agent.storage.tables import events
 
 from .characters import well_formed
 from .thread import LiveText, Thread
@@ -16,16 +16,23 @@ _PAGE = 200
 async def page(
     thread: Thread, after: int | None = None, before: int | None = None, limit: int = _PAGE
 ) -> list[Event]:
-    """Oldest first: the first after an id, or else the last before one."""
-    query = table.select().filter_by(thread=thread.id).where(table.c.id > (after or 0))
-    query = query.where(table.c.id < before) if before else query
-    order = table.c.id.desc() if after is None else table.c.id.asc()
+    """Return up to `limit` events between the ids `after` and `before`, oldest first.
+
+    With `after` they are the earliest such events, and without it the latest.
+    """
+    query = events.select().filter_by(thread=thread.id).where(events.c.id > (after or 0))
+    query = query.where(events.c.id < before) if before else query
+    order = events.c.id.desc() if after is None else events.c.id.asc()
     rows = await thread.database.read(query.order_by(order).limit(limit))
     return [record_of(Event, row) for row in sorted(rows, key=lambda row: row.id)]
 
 
 async def follow(thread: Thread, after: int, live: bool) -> AsyncGenerator[Event]:
-    """Each reader keeps only its place, so a slow one costs nothing and misses nothing."""
+    """Yield each event after the id `after` as it is stored, until the thread is deleted.
+
+    With `live`, the live text comes too, in events that have no id. A reader keeps only its place,
+    so a slow one costs nothing and misses no stored event.
+    """
     shown: LiveText | None = None
     offset = 0
     async for _ in thread.changes:
@@ -36,20 +43,22 @@ async def follow(thread: Thread, after: int, live: bool) -> AsyncGenerator[Event
         if thread.deleted:
             return
         if live and (current := thread.live):
-            fresh, end = current is not shown, current.dropped + len(current.text)
-            start = max(current.dropped, 0 if fresh else offset)
+            is_new = current is not shown
+            end = current.dropped + len(current.text)
+            start = max(current.dropped, 0 if is_new else offset)
             shown, offset = current, end
-            if fresh or start < end:
+            if is_new or start < end:
                 text = well_formed(current.text[start - current.dropped :])
                 data = {"kind": current.kind, "call": current.call, "offset": start, "text": text}
                 yield Event(None, "live", thread.run.id if thread.run else None, now(), data)
 
 
 def _paragraphs(event: Event) -> list[str]:
+    """Return the Markdown paragraphs that show an event in a transcript. Some may be empty."""
     data = event.data
     if event.type == "message":
-        attached = [f"Attached: {', '.join(data['attachments'])}"] * bool(data["attachments"])
-        return [f"## {data['by']}", data["text"], *attached]
+        attached = f"Attached: {', '.join(data['attachments'])}" if data["attachments"] else ""
+        return [f"## {data['by']}", data["text"], attached]
     if event.type == "reply":
         calls = [fenced(f"{p['name']} {p['arguments']}") for p in data["parts"] if "name" in p]
         return ["## Agent", data["text"], *calls]
@@ -62,8 +71,9 @@ def _paragraphs(event: Event) -> list[str]:
 
 
 async def markdown(thread: Thread) -> AsyncIterator[bytes]:
+    """Yield the thread's transcript as Markdown, a page of events at a time."""
     yield f"# {thread.row['title'] or thread.id}\n".encode()
     after = 0
-    while events := await page(thread, after):
-        after = events[-1].id or 0
-        yield "".join(f"\n{text}\n" for e in events for text in _paragraphs(e) if text).encode()
+    while batch := await page(thread, after):
+        after = batch[-1].id or 0
+        yield "".join(f"\n{text}\n" for e in batch for text in _paragraphs(e) if text).encode()

@@ -1,4 +1,4 @@
-"""The files that people give a thread. They are stored once by content, and put in its sandbox."""
+"""Stores the files that people give a thread, once by content, and copies them to its sandbox."""
 
 import asyncio
 import unicodedata
@@ -18,23 +18,27 @@ from sandboxd.toolkit.text import fenced
 from sandboxd_agent.records import Source
 from sandboxd_agent.storage.contents import HOLDER
 from sandboxd_agent.storage.rows import now
-from sandboxd_agent.storage.tables import events, past_sources, threads
-from sandboxd_agent.storage.tables import sources as table
+from sandboxd_agent.storage.tables import events, past_sources, sources, threads
 
 from .characters import check_characters
 from .thread import Thread
 
 LIMIT = 100_000_000
+"""How many bytes a thread's sources may have together."""
 MAX_SOURCES = 1000
-_MAX_SHOWN, _MAX_PREVIEWS = 20, 5
+_MAX_IMAGES, _MAX_PREVIEWS = 20, 5
 _PREVIEW_BYTES, _PREVIEW_LINES = 1000, 5
 FOLDER = f"{HOME}/sources"
-# What a sandbox has been given lies among its files, and so stays true after a restore or a fork.
 _PLACED = f"{HOME}/.sources.json"
+"""A file in the sandbox with the digest of each source that was copied there, by name.
+
+It lies among the working files, so it stays true after a restore or a fork.
+"""
 _LISTING = TypeAdapter(dict[str, str])
 
 
 def check_name(name: str) -> str:
+    """Return a file's name in its normal form, or raise `Invalid` if it cannot be used."""
     name = unicodedata.normalize("NFC", name.strip())
     if name in ("", ".", "..") or "/" in name:
         raise Invalid(f"{name[:80]!r} is no file name: it must be one name, without '/'.")
@@ -44,75 +48,82 @@ def check_name(name: str) -> str:
     return name
 
 
-def _require_room(used: int, size: int, known: bool) -> None:
+def _require_room(used: int, size: int, is_exact: bool) -> None:
+    """Raise `TooLarge` if an upload does not fit. `is_exact` is false if more of it may come."""
     if used + size > LIMIT:
         raise TooLarge(
             f"This thread has {used:,} bytes of sources, and this upload of"
-            f" {'' if known else 'at least '}{size:,} would pass the limit of {LIMIT:,} (100 MB)."
-            " Split the file, compress it, or give a link that the sandbox can fetch."
+            f" {'' if is_exact else 'at least '}{size:,} would pass the limit of {LIMIT:,}"
+            " (100 MB). Split the file, compress it, or give a link that the sandbox can fetch."
         )
 
 
-def _used(db: Connection, thread: str, without: str) -> int:
-    others = table.c.thread == thread, table.c.name != without
-    size, count = db.execute(select(func.sum(table.c.size), func.count()).where(*others)).one()
+def _size_of_others(db: Connection, thread: str, name: str) -> int:
+    """Return the size of the thread's sources other than `name`. Raise if they are too many."""
+    others = sources.c.thread == thread, sources.c.name != name
+    size, count = db.execute(select(func.sum(sources.c.size), func.count()).where(*others)).one()
     if count >= MAX_SOURCES:
         raise TooMany(f"A thread has {MAX_SOURCES} sources at most. Send an archive instead.")
     return size or 0
 
 
-def _replace(db: Connection, thread: str, name: str, digest: str, size: int) -> None:
-    """In this thread alone. The old content stays if a fork from some message would need it."""
-    _require_room(_used(db, thread, name), size, True)
+def _save(db: Connection, thread: str, name: str, digest: str, size: int) -> None:
+    """Record an upload in this thread alone.
+
+    The replaced source is kept if a message was sent in its time, as a fork from there needs it.
+    """
+    _require_room(_size_of_others(db, thread, name), size, is_exact=True)
     row = {"name": name, "owner": thread, "digest": digest, "size": size, "created_at": now()}
-    old = db.execute(table.delete().filter_by(thread=thread, name=name).returning(table)).first()
+    same_name = sources.delete().filter_by(thread=thread, name=name)
+    old = db.execute(same_name.returning(sources)).first()
     last_said = db.scalar(select(func.max(events.c.at)).filter_by(thread=thread, type="message"))
     if old and last_said and last_said >= old.created_at:
         kept = {key: value for key, value in old._mapping.items() if key in past_sources.c}
         db.execute(past_sources.insert(), kept | {"replaced_at": row["created_at"]})
     # The same content again still replaces the copy in the sandbox.
-    db.execute(table.insert(), row | {"thread": thread, "announced": False, "needs_placing": True})
+    db.execute(sources.insert().values(thread=thread, announced=False, needs_placing=True, **row))
 
 
 def _delete(db: Connection, thread: str, name: str) -> list[str]:
-    """Every version that the thread has had, here and in its forks. Returns who had one in use."""
-    owners = {
-        owner
-        for versions in (table, past_sources)
-        for owner in db.scalars(select(versions.c.owner).filter_by(thread=thread, name=name))
-    }
+    """Delete every version of a source that the thread has had, from it and from its forks.
+
+    Return the ids of the threads in which one of those versions was the current one.
+    """
+    owners: set[str] = set()
+    for table in (sources, past_sources):
+        owners.update(db.scalars(select(table.c.owner).filter_by(thread=thread, name=name)))
     family = select(threads.c.id).filter_by(id=thread).cte(recursive=True)
     family = family.union(select(threads.c.id).where(threads.c.forked_from == family.c.id))
 
-    def removal(versions: Table) -> Delete:
-        is_inherited = versions.c.owner.in_(owners) & versions.c.thread.in_(select(family))
-        return (
-            versions.delete()
-            .filter_by(name=name)
-            .where((versions.c.owner == thread) | is_inherited)
-        )
+    def removal(table: Table) -> Delete:
+        is_inherited = table.c.owner.in_(owners) & table.c.thread.in_(select(family))
+        return table.delete().filter_by(name=name).where((table.c.owner == thread) | is_inherited)
 
     db.execute(removal(past_sources))
-    return list(db.scalars(removal(table).returning(table.c.thread)))
+    return list(db.scalars(removal(sources).returning(sources.c.thread)))
 
 
 @dataclass(eq=False)
 class _Upload:
+    """An upload that is under way. It counts against the thread's limit for other uploads."""
+
     thread: str
     name: str
     size: int
+    """The size that was declared or, if none was, the bytes that have come so far."""
 
 
 class Sources:
+    """The sources of all threads. The database has their names, and the content store the bytes."""
+
     def __init__(self, database: Database, content: ContentStore) -> None:
         self._database, self.content = database, content
         self._uploads: set[_Upload] = set()
 
     async def rows(self, thread: Thread) -> dict[str, Row[tuple[object, ...]]]:
-        rows = await self._database.read(
-            table.select().filter_by(thread=thread.id).order_by("name")
-        )
-        return {row.name: row for row in rows}
+        """Return the thread's rows of the table `sources`, by name."""
+        query = sources.select().filter_by(thread=thread.id).order_by("name")
+        return {row.name: row for row in await self._database.read(query)}
 
     async def listed(self, thread: Thread) -> list[Source]:
         rows = (await self.rows(thread)).values()
@@ -126,50 +137,59 @@ class Sources:
     async def put(
         self, thread: Thread, name: str, declared: int | None, body: AsyncIterator[bytes]
     ) -> Source:
-        upload, size = _Upload(thread.id, name, declared or 0), 0
-        used = await self._database.transact(lambda db: _used(db, thread.id, name))
+        """Store `body` as a source, in place of any of that name. `place` then copies it.
 
-        def check() -> None:
-            rivals = (u.size for u in self._uploads if u.thread == thread.id and u.name != name)
-            _require_room(used + sum(rivals), upload.size, declared is not None)
+        `declared` is the size that the request gave, if any. With it, an upload that is too large
+        is refused before its body is read.
+        """
+        upload = _Upload(thread.id, name, declared or 0)
+        used = await self._database.transact(_size_of_others, thread.id, name)
 
-        check()
+        def require_room() -> None:
+            others = (u.size for u in self._uploads if u.thread == thread.id and u.name != name)
+            _require_room(used + sum(others), upload.size, is_exact=declared is not None)
+
+        require_room()
         self._uploads.add(upload)
         try:
-            with self.content.intake(HOLDER) as intake:
+            with self.content.intake(HOLDER) as intake:  # If this fails, it starts the collector.
                 async for piece in body:
-                    size += len(piece)
-                    upload.size = max(upload.size, size)
                     if declared is None:
-                        check()
+                        upload.size += len(piece)
+                        require_room()
                     await intake.write(piece)
-                digest, _ = await intake.end()
+                digest, size = await intake.end()
                 await intake.flush()
-                await self._database.transact(
-                    lambda db: _replace(db, thread.id, name, digest, size)
-                )
+                await self._database.transact(_save, thread.id, name, digest, size)
         finally:
             self._uploads.discard(upload)
         self.content.collector.run_soon()
         return Source(name, size, f"{FOLDER}/{name}", now())
 
     async def delete(self, thread: Thread, name: str) -> list[str]:
-        """For its forks too, but not for the thread that it is a fork of. Returns who had it."""
+        """Delete a source from the thread and its forks, but not from the thread it is a fork of.
+
+        Return the ids of the threads that had it, whose sandboxes `place` must bring up to date.
+        """
         await self.get(thread, name)
-        sharers = await self._database.transact(lambda db: _delete(db, thread.id, name))
+        sharers = await self._database.transact(_delete, thread.id, name)
         self.content.collector.run_soon()
         return sharers
 
     async def place(self, thread: Thread) -> None:
-        """Bring the sandbox's copies up to date. What the agent did to the others stays."""
+        """Copy new and changed sources into the sandbox, and remove the copies of deleted ones.
+
+        The other copies are left alone, even if the agent has changed them.
+        """
         async with thread.placing:
             if thread.deleted:
                 return
             await thread.ensure_sandbox()
-            copies, placed = thread.box.files, dict[str, str]()
+            copies = thread.box.files
             rows = await self.rows(thread)
             wanted = {name: row.digest for name, row in rows.items()}
             again = [name for name, row in rows.items() if row.needs_placing]
+            placed: dict[str, str] = {}
             with suppress(OSError, ValidationError):
                 placed = _LISTING.validate_json(await copies.read(_PLACED, length=1 << 20))
             if wanted == placed and not again:
@@ -182,40 +202,42 @@ class Sources:
                     async with self.content.as_file(digest) as file:
                         await copies.upload(file, f"{FOLDER}/{name}")
             await copies.write(_PLACED, _LISTING.dump_json(wanted))
-            done = table.update().filter_by(thread=thread.id).where(table.c.name.in_(again))
+            copied = sources.update().filter_by(thread=thread.id).where(sources.c.name.in_(again))
+            done = copied.values(needs_placing=False)
             async with thread.lock:
-                await thread.commit(
-                    ("changed", {"what": "sources"}), also=[done.values(needs_placing=False)]
-                )
+                await thread.commit(("changed", {"what": "sources"}), also=[done])
 
     async def describe(self, thread: Thread, names: list[str]) -> tuple[str, list[images.Prepared]]:
-        """For the model: a note that lists these with their first lines, and the images."""
+        """Return what tells the model of these attached sources: a text, and the images among them.
+
+        The text has each source's path, and the first few sources' first lines.
+        """
         rows = await self.rows(thread) if names else {}
         notes, shown = [], list[images.Prepared]()
         for index, row in enumerate(rows[name] for name in names if name in rows):
             path = f"{FOLDER}/{row.name}"
             note = f"[Attached: {path}]"
             if images.is_image_name(row.name):
-                fits = row.size <= images.MAX_FILE and len(shown) < _MAX_SHOWN
-                if fits and (image := await self._prepared(row.digest)):
+                fits = row.size <= images.MAX_FILE and len(shown) < _MAX_IMAGES
+                if fits and (image := await self._prepare_image(row.digest)):
                     shown.append(image)
                 else:
                     note = f"[Attached: {path}, not shown]"
             elif index < _MAX_PREVIEWS:
-                note = (
-                    _preview(await self.content.read(row.digest, _PREVIEW_BYTES + 1), path) or note
-                )
+                start = await self.content.read(row.digest, _PREVIEW_BYTES + 1)
+                note = _preview(start, path) or note
             notes.append(note)
         return "\n".join(notes), shown
 
-    async def _prepared(self, digest: str) -> images.Prepared | None:
+    async def _prepare_image(self, digest: str) -> images.Prepared | None:
         return await asyncio.to_thread(images.prepare, await self.content.read(digest))
 
 
 def _preview(content: bytes, path: str) -> str:
-    """A short text whole, or a longer one's first lines. That saves the model a call or a guess.
+    """Quote a short text whole, or a longer one's first lines. Return "" if `content` is no text.
 
-    The text stays outside the square brackets, which the model takes for the system's words.
+    That saves the model a call or a guess. The quote stays outside the square brackets, which the
+    model takes for the system's words.
     """
     is_whole = len(content) <= _PREVIEW_BYTES
     if not (text := files.text_of(content, is_whole)):

@@ -1,4 +1,4 @@
-"""A thread in memory. Every change is made under its lock, and is on disk before anyone hears."""
+"""Holds a thread in memory, and stores each change to it."""
 
 import asyncio
 import logging
@@ -24,50 +24,69 @@ from .characters import well_formed
 from .history import History
 
 NewEvent = tuple[str, dict[str, Any]]
-"""An event to be: its type and its data."""
+"""The type and the data of an event that is yet to be stored. `Thread.commit` adds the rest."""
 
 log = logging.getLogger(__name__)
 
 _RUN_CHANGES = Counter("sandboxd_run_changes", "Runs that came to this status.", ["status"])
 _MAX_LIVE = 64 * 1024
+"""How many characters of a command's live output are kept when it is trimmed."""
 _ADD_EVENT = tables.events.insert()
 _SAVE_RUN = tables.runs.update().where(tables.runs.c.id == bindparam("key"))
 
 
 @dataclass
 class LiveText:
-    """What is being said or printed right now. It is stored only once it is whole."""
+    """What the model is saying or a command is printing right now. It is stored only once whole."""
 
     kind: str
+    """`text` for the model's reply, or `output` for a command's."""
     call: str | None = None
+    """The key of the tool call that is printing."""
     text: str = ""
     dropped: int = 0
+    """How many characters have been trimmed from the start of `text`."""
 
 
 class Thread:
+    """One conversation with its sandbox, `box`.
+
+    Every change is made by `commit`, with `lock` held, and is on disk before `changes` tells of it.
+    """
+
     def __init__(self, database: Database, box: AsyncSandbox) -> None:
         self.database, self.box, self.id = database, box, box.thread
         self.lock, self.changes = asyncio.Lock(), Changes()
-        self.compacting, self.placing = asyncio.Lock(), asyncio.Lock()
+        self.compacting = asyncio.Lock()
+        """Is held while the conversation is being summarised."""
+        self.placing = asyncio.Lock()
+        """Is held while sources are being copied into the sandbox."""
         self.row: dict[str, Any] = {}
+        """The thread's row in the table `threads`."""
         self.history = History()
         self.inbox: list[Message] = []
+        """The messages that the model has not been given yet, oldest first."""
         self.last_event = 0
         self.live: LiveText | None = None
         self.commands = Commands()
-        self.deleted = self.compact_soon = False
+        self.deleted = False
+        self.compact_soon = False
+        """Whether a person has asked for a summary, which the run makes before its next step."""
         self.saving: asyncio.Task[None] | None = None
+        """The task that is taking, or last took, a checkpoint of the working files."""
         self.checkpoint: Checkpoint | None = None
-        """The latest that an event names."""
+        """The latest checkpoint that an event names."""
         self.run: Run | None = None
-        """The active one."""
+        """The active run, as it was last stored."""
         self.running_since: float | None = None
+        """The monotonic time up to which `run.seconds` counts. None unless the run is running."""
 
     def load(self, db: Connection) -> None:
-        events, mine = tables.events, tables.events.c.thread == self.id
+        """Read the thread from the database, without the events that a summary has replaced."""
         if not (row := db.execute(tables.threads.select().filter_by(id=self.id)).first()):
             raise NotFound(f"There is no thread {self.id!r}.")
         self.row = dict(row._mapping)
+        events, mine = tables.events, tables.events.c.thread == self.id
         self.last_event = db.scalar(select(func.max(events.c.id)).where(mine)) or 0
         compacted = select(events.c.data).where(mine, events.c.type == "compacted")
         since = (db.scalar(compacted.order_by(events.c.id.desc())) or {}).get("through", 0)
@@ -87,39 +106,47 @@ class Thread:
         return record_of(ThreadInfo, self.row)
 
     def current_run(self) -> Run:
+        """Return the active run, with the time that it has spent up to now. There must be one."""
         assert self.run
         passed = time.monotonic() - self.running_since if self.running_since else 0
         return replace(self.run, seconds=self.run.seconds + passed)
 
     async def commit(
         self,
-        *notes: NewEvent,
+        *new_events: NewEvent,
         run: Run | None = None,
         row: dict[str, Any] | None = None,
         also: Sequence[Executable] = (),
         then: Callable[[Connection], None] = lambda _: None,
     ) -> list[Event]:
-        """All in one transaction. `run` is the active run's new state, from `run_now`."""
+        """Store a change in one transaction, apply it in memory, and return the stored events.
+
+        The caller holds `lock`. `run` is a new run, or the active run's new state, made from
+        `current_run()`; a change of its status adds a `run` event. `row` has new values for the
+        thread's row. The statements in `also` run next, and `then` is called last.
+        """
         assert self.lock.locked()
         if self.deleted:
             raise NotFound(f"Thread {self.id!r} has been deleted.")
-        at, owner, row = now(), run or self.run, well_formed(row or {})
+        at = now()
+        row = well_formed(row or {})
         if run and (not self.run or run.status != self.run.status):
             status = ("run", {"status": run.status, "reason": run.reason})
-            notes = (*notes, status) if self.run else (status, *notes)
+            new_events = (*new_events, status) if self.run else (status, *new_events)
             row |= {"status": run.status, "updated_at": at}
-        numbered = enumerate(notes, self.last_event + 1)
+        active = run or self.run
         events = [
-            Event(n, kind, owner.id if owner else None, at, well_formed(data))
-            for n, (kind, data) in numbered
+            Event(id, kind, active.id if active else None, at, well_formed(data))
+            for id, (kind, data) in enumerate(new_events, self.last_event + 1)
         ]
 
         def write(db: Connection) -> None:
             if events:
                 db.execute(_ADD_EVENT, [{"thread": self.id, **vars(event)} for event in events])
-            if run:
-                saved = (_SAVE_RUN, {"key": run.id}) if self.run else (tables.runs.insert(), {})
-                db.execute(saved[0], well_formed(vars(run)) | saved[1])
+            if run and self.run:
+                db.execute(_SAVE_RUN, well_formed(vars(run)) | {"key": run.id})
+            elif run:
+                db.execute(tables.runs.insert(), well_formed(vars(run)))
             if row:
                 db.execute(tables.threads.update().filter_by(id=self.id).values(row))
             for statement in also:
@@ -144,17 +171,20 @@ class Thread:
         return events
 
     async def ensure_sandbox(self) -> None:
-        """Made on first use, it would have neither its template nor its project."""
+        """Make or wake the sandbox now if the thread has a template or a project.
+
+        A sandbox that is made by its first use would have neither.
+        """
         if self.row["template"] or self.row["project"]:
             await self.box.wake(template=self.row["template"], project=self.row["project"])
 
     async def wait_for_checkpoint(self) -> None:
-        """Wait for the checkpoint that is under way. Not with the lock held."""
+        """Wait for the checkpoint that is under way, if any. It needs `lock`, so do not hold it."""
         if self.saving and not self.saving.done():
             await asyncio.wait([self.saving])
 
     def show(self, kind: str, text: str | None, call: str | None = None) -> None:
-        """Add to what is live, or with None withdraw it."""
+        """Add to the live text that readers see. A `text` of None withdraws what was shown."""
         if text is None or not self.live or (self.live.kind, self.live.call) != (kind, call):
             self.live = LiveText(kind, call)
         self.live.text += text or ""

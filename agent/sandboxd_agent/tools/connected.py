@@ -1,4 +1,4 @@
-"""The tools of a connection."""
+"""Makes tools of those that a connection (an MCP server) offers."""
 
 from __future__ import annotations
 
@@ -25,48 +25,48 @@ _LONGEST_DESCRIPTION = 2000
 
 
 def tool_of(name: str, connection: str, listed: dict[str, Any], mode: str) -> Tool:
-    """`listed` is what the server said of the tool, and `name` what the model calls it."""
+    """Make the tool that the model calls `name`. `listed` is the server's description of it."""
     description = listed["description"][:_LONGEST_DESCRIPTION] or listed["name"]
     offer = ToolOffer(name, description, schemas.portable(listed["schema"]))
     return Tool(offer, partial(_call, connection, listed["name"]), repeatable=False, mode=mode)
 
 
 async def _call(connection: str, name: str, use: ToolUse, arguments: str) -> Outcome:
+    """Call the tool that the connection's server calls `name`. The outcome hides credentials."""
     if not isinstance(given := from_json(arguments or "{}"), dict):
         raise ValueError("The arguments must be a JSON object.")
-    thread = use.thread
-    kept = await thread.database.transact(
-        lambda db: resources.private(db, thread.workspace, "connections", connection)
-    )
-    spec = Connection(**kept)
+    database, workspace = use.thread.database, use.thread.workspace
+    saved = await database.transact(resources.private, workspace, "connections", connection)
+    spec = Connection(**saved)
     try:
         result = await connections.call(spec, name, given)
     except connections.CallNotMade as error:
         return Outcome(f"[{error} The call was not made.]", error=True)
     except Conflict as error:
         return Outcome(f"[{error} It is not known whether the call took effect.]", error=True)
-    outcome = await _outcome(result)
+    outcome = await _outcome_of(result)
     outcome.text = connections.scrub(spec, outcome.text)
     return outcome
 
 
-async def _outcome(result: CallToolResult) -> Outcome:
+async def _outcome_of(result: CallToolResult) -> Outcome:
+    """Turn a server's result into text and images that the model can take."""
     texts, pictures = list[str](), list[str]()
     for block in result.content:
-        if picture := _picture(block):
+        if picture := _image_in(block):
             pictures.append(picture)
         else:
             texts.append(_in_words(block))
     structured = result.structured_content
-    if structured is not None and not _repeats(structured, texts):
+    if structured is not None and not _is_in_texts(structured, texts):
         texts.append(json.dumps(structured, ensure_ascii=False))
     images, notes = await prepared(pictures)
     nothing = "[The tool returned what follows.]" if images else "[No output.]"
     return Outcome("\n".join([*texts, *notes]) or nothing, result.is_error, images)
 
 
-def _picture(block: ContentBlock) -> str | None:
-    """In base64, if the block is an image or holds one."""
+def _image_in(block: ContentBlock) -> str | None:
+    """Return the image, in base64, if the block is one or holds one."""
     if block.type == "image":
         return block.data
     if block.type == "resource" and (block.resource.mime_type or "").startswith("image/"):
@@ -75,6 +75,7 @@ def _picture(block: ContentBlock) -> str | None:
 
 
 def _in_words(block: ContentBlock) -> str:
+    """Return the block's text, or a notice if the model cannot be given its content."""
     if block.type == "text":
         return block.text
     if block.type == "resource_link":
@@ -90,8 +91,8 @@ def _in_words(block: ContentBlock) -> str:
     return f"[The tool returned {resource.uri}, which is {kind} and cannot be given to you.]"
 
 
-def _repeats(structured: Any, texts: list[str]) -> bool:
-    """Whether the texts say the same already, as servers are advised to make them."""
+def _is_in_texts(structured: Any, texts: list[str]) -> bool:
+    """Return whether the texts repeat the structured content, as MCP advises servers to do."""
     values: list[Any] = []
     for text in texts:
         try:

@@ -1,4 +1,7 @@
-"""Tools for working files."""
+"""Tools that read and change working files.
+
+The docstrings of tools are sent to the model. A docstring on a class of arguments would be too.
+"""
 
 import io
 import os
@@ -12,36 +15,37 @@ from sandboxd.toolkit import files
 from . import Arguments, Outcome, ToolUse, tool
 
 
-class Read(Arguments):
+class ReadFile(Arguments):
     path: str
     first_line: int = Field(default=1, ge=0, description="Leave it out to read from the start.")
     lines: SkipJsonSchema[int] = Field(default=500, ge=1)
 
 
-class Write(Arguments):
+class WriteFile(Arguments):
     path: str
     content: str
 
 
-class Edit(Arguments):
+class EditFile(Arguments):
     path: str
     old: str = Field(min_length=1, description="Exact text that occurs once in the file.")
     new: str = Field(description="The text to put in its place.")
 
 
-def _whole(found: files.Text) -> str:
+def _whole_text(found: files.Text) -> str:
+    """Return the file's text, or raise if the file was too large to be read whole."""
     if not found.whole:
         raise files.too_large(found.path, files.MAX_TEXT)
     return found.text
 
 
 @tool()
-async def read_file(use: ToolUse, given: Read) -> Outcome:
+async def read_file(use: ToolUse, given: ReadFile) -> Outcome:
     """Read a text file, or look at an image."""
     found = await files.read(use.thread.box, given.path)
     if not isinstance(found, files.Text):
         return Outcome(f"[{given.path}]", images=[found])
-    lines = io.StringIO(_whole(found), newline="").readlines()
+    lines = io.StringIO(_whole_text(found), newline="").readlines()
     start = max(0, given.first_line - 1)
     end = start + given.lines
     if start >= len(lines):
@@ -51,7 +55,7 @@ async def read_file(use: ToolUse, given: Read) -> Outcome:
 
 
 @tool(writes=True)
-async def write_file(use: ToolUse, given: Write) -> Outcome:
+async def write_file(use: ToolUse, given: WriteFile) -> Outcome:
     """Create a text file with this content, or replace the whole content of one."""
     box = use.thread.box
     await box.files.write(await files.resolved(box, given.path), given.content)
@@ -59,12 +63,12 @@ async def write_file(use: ToolUse, given: Write) -> Outcome:
 
 
 @tool(repeatable=False, writes=True)
-async def edit_file(use: ToolUse, given: Edit) -> Outcome:
+async def edit_file(use: ToolUse, given: EditFile) -> Outcome:
     """Replace `old` with `new` inside a text file."""
     found = await files.read(use.thread.box, given.path)
     if not isinstance(found, files.Text):
         raise ValueError(f"{given.path} is an image.")
-    text = _whole(found)
+    text = _whole_text(found)
     # Models write \n, whatever the file has.
     plain, old = text.replace("\r\n", "\n"), given.old.replace("\r\n", "\n")
     if (count := plain.count(old)) != 1:
@@ -72,7 +76,7 @@ async def edit_file(use: ToolUse, given: Edit) -> Outcome:
             f"Nothing was changed: `old` occurs {count} times in {given.path}, and must occur once."
             " Read the file, then try again."
         )
-    # What both have at their ends is left alone, as its line endings may be mixed.
+    # What `old` and `new` share at each end is left alone, as its line endings may be mixed.
     new = given.new.replace("\r\n", "\n")
     before = _shared_start(old, new)
     after = _shared_start(old[before:][::-1], new[before:][::-1])
@@ -86,11 +90,12 @@ async def edit_file(use: ToolUse, given: Edit) -> Outcome:
 
 
 def _shared_start(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071  These are no paths.
+    """Return how many characters the two texts have in common at their start."""
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071  These are not paths.
 
 
 def _place_in(text: str, plain: str, place: int) -> int:
-    """Where a place in `plain`, which is `text` with each CRLF made LF, lies in `text`."""
+    """Convert an index into `plain`, which is `text` with each CRLF made LF, to one into `text`."""
     row, column = plain.count("\n", 0, place), place - plain.rfind("\n", 0, place) - 1
-    rest = text.split("\n", row)[-1] if row else text
+    rest = text.split("\n", row)[-1]
     return len(text) - len(rest) + column

@@ -1,4 +1,8 @@
-"""What runs suggest for keeping. Each function runs inside a transaction."""
+"""Turns what runs suggest keeping into memories, skills and instructions.
+
+A suggestion is a `draft` until its run has finished, then `pending`, and at last `accepted` or
+`dismissed`. Each function runs inside a transaction.
+"""
 
 from contextlib import suppress
 
@@ -9,48 +13,52 @@ from sandboxd.errors import Conflict, NotFound, SandboxdError
 from sandboxd.services.inputs import invalid
 from sandboxd_agent.records import Suggestion
 from sandboxd_agent.storage.rows import record_of
-from sandboxd_agent.storage.tables import suggestions as table
+from sandboxd_agent.storage.tables import suggestions
 
 from . import memory, resources, skills
 from .specs import Agent
 
 
 def pending(db: Connection, workspace: str) -> list[Suggestion]:
-    rows = db.execute(
-        table.select().filter_by(workspace=workspace, state="pending").order_by("created_at")
-    )
-    return [record_of(Suggestion, row) for row in rows]
+    """Return the suggestions that wait for a person, oldest first."""
+    query = suggestions.select().filter_by(workspace=workspace, state="pending")
+    return [record_of(Suggestion, row) for row in db.execute(query.order_by("created_at"))]
 
 
 def release(db: Connection, workspace: str, run: str, automatic: bool) -> None:
-    """When the run has finished well. One that cannot be saved by itself is left to a person."""
-    drafts = table.update().filter_by(run=run, state="draft").values(state="pending")
-    released = db.scalars(drafts.returning(table.c.id)).all()
-    for id in released if automatic else []:
-        with suppress(SandboxdError), db.begin_nested():
-            settle(db, workspace, id, True, "the agent")
+    """Make the suggestions of a run that has finished pending. With `automatic`, accept them too.
+
+    A suggestion that cannot be accepted stays pending, for a person to settle.
+    """
+    drafts = suggestions.update().filter_by(run=run, state="draft").values(state="pending")
+    released = db.scalars(drafts.returning(suggestions.c.id)).all()
+    if automatic:
+        for id in released:
+            with suppress(SandboxdError), db.begin_nested():
+                settle(db, workspace, id, accept=True, by="the agent")
 
 
 def settle(db: Connection, workspace: str, id: str, accept: bool, by: str) -> None:
-    mine = table.update().filter_by(workspace=workspace, id=id, state="pending")
+    """Accept or dismiss a pending suggestion. Accepting saves it and gives it to the agent."""
+    update = suggestions.update().filter_by(workspace=workspace, id=id, state="pending")
     state = "accepted" if accept else "dismissed"
-    if not (row := db.execute(mine.values(state=state).returning(table)).first()):
+    if not (row := db.execute(update.values(state=state).returning(suggestions)).first()):
         raise NotFound(f"No suggestion {id!r} is pending.")
     if not accept:
         return
     if row.kind == "memory":
-        if row.name not in [each.name for each in resources.listed(db, workspace, "memories")]:
+        if not resources.exists(db, workspace, "memories", row.name):
             resources.save(db, workspace, "memories", row.name, {"description": ""}, by)
         memory.add(db, workspace, row.name, row.text, by)
     elif row.kind == "skill":
-        if row.name in [each.name for each in resources.listed(db, workspace, "skills")]:
+        if resources.exists(db, workspace, "skills", row.name):
             raise Conflict(f"There is a skill {row.name!r} already, which this would replace.")
-        listed, kept = skills.read(skills.from_text(row.name, row.description, row.text))
-        resources.save(db, workspace, "skills", row.name, listed, by, kept)
+        spec, private = skills.read(skills.from_text(row.name, row.description, row.text))
+        resources.save(db, workspace, "skills", row.name, spec, by, private)
     old = resources.get(db, workspace, "agents", row.agent).spec
     if row.kind == "instructions":
         new = old | {"instructions": f"{old['instructions']}\n\n{row.text}".strip()}
-    else:  # So that the agent can use what it has learnt.
+    else:  # The agent must list the memory or the skill to be able to use it.
         key = "memories" if row.kind == "memory" else "skills"
         new = old | {key: list(dict.fromkeys([*old[key], row.name]))}
     try:

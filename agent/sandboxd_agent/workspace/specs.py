@@ -16,6 +16,7 @@ from sandboxd.protocol.records import NAME_PATTERN
 
 
 def _tidy(value: object) -> object:
+    """Ignore the case of a name or a keyword, and the space around it."""
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -29,10 +30,14 @@ Description = Annotated[str, Field(max_length=1024)]
 
 
 class Spec(BaseModel):
+    """The base of all specs, which refuses unknown fields."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
 
 
 class Agent(Spec):
+    """A model with its instructions, tools, knowledge and limits."""
+
     description: Description = ""
     model: str | None = Field(default=None, max_length=200)
     instructions: str = Field(default="", max_length=50_000)
@@ -51,6 +56,8 @@ class Agent(Spec):
 
 
 class Connection(Spec):
+    """An MCP server, which is reached at `url` or started by `command`."""
+
     url: HttpUrl | None = None
     headers: dict[
         Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[str, Field(pattern=r"^[ -~]*$")]
@@ -67,17 +74,19 @@ class Connection(Spec):
 
 
 class Described(Spec):
-    """A memory or a project."""
+    """A memory or a project, whose only setting is its description."""
 
     description: Description = ""
 
 
 class Skill(Spec):
+    """A folder of instructions and files that an agent can load."""
+
     files: dict[str, Base64Bytes] = Field(max_length=500, description="By path, with SKILL.md.")
 
 
 class ThreadOverrides(Spec):
-    """What can be set for one thread. None leaves it to the agent."""
+    """The settings that a thread can have of its own. Where one is None, the agent's applies."""
 
     model: str | None = Field(default=None, max_length=200)
     tools: dict[str, Mode] | None = Field(default=None, description="No looser than the agent's.")
@@ -90,7 +99,7 @@ class ThreadOverrides(Spec):
 
 
 class ThreadSettings(ThreadOverrides):
-    """And what is fixed when the thread is made."""
+    """A thread's own settings, with its agent and project, which are fixed when it is made."""
 
     agent: Name | None = None
     project: Name | None = None

@@ -1,4 +1,4 @@
-"""Tables among the outputs. They are stored as CSV, and all their cells are text."""
+"""Reads and changes the outputs that are tables. They are stored as CSV, and cells are text."""
 
 import csv
 import io
@@ -12,13 +12,13 @@ from sandboxd.errors import Invalid, TooLarge, suggestion
 MAX_TABLE = 10 << 20
 MAX_ROWS, MAX_COLUMNS = 1_000_000, 2000  # Tiny cells cost far more in memory than on disk.
 Rows = list[list[str]]
-"""The header comes first."""
+"""A table's cells, row by row. The header is row 0."""
 
 _FORMULA = re.compile(r"\s*[=+@\-\uff1d\uff0b\uff20\uff0d]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?%?")
 
 
-class RowChange(BaseModel):
+class RowChange(BaseModel):  # A docstring here would be sent to the model.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     row: int | None = Field(default=None, ge=1, description="From 1. Leave it out to add a row.")
@@ -26,6 +26,7 @@ class RowChange(BaseModel):
 
 
 def parse(content: bytes, delimiter: str = ",") -> Rows:
+    """Read CSV as a table. Raise `Invalid` if it is not a regular one, or `TooLarge`."""
     if len(content) > MAX_TABLE:
         raise TooLarge(f"A table holds {MAX_TABLE >> 20} MiB at most. Compress a larger one.")
     try:
@@ -44,46 +45,58 @@ def parse(content: bytes, delimiter: str = ",") -> Rows:
     return rows
 
 
-def delimiter_of(content: bytes) -> str:
-    """Whichever the header has most of, outside quotes."""
+def normalized(content: bytes) -> bytes:
+    """Return a file as the CSV to store, or raise as `parse` does.
+
+    Its delimiter is whichever of comma, semicolon and tab its header has most of, outside quotes.
+    """
     header = re.sub(rb'"[^"]*"', b"", content[:65536]).partition(b"\n")[0]
-    return max(",;\t", key=lambda mark: header.count(mark.encode()))
+    delimiter = max(",;\t", key=lambda mark: header.count(mark.encode()))
+    return dump_checked(parse(content, delimiter))
 
 
 def dump(rows: Rows) -> bytes:
-    csv.writer(text := io.StringIO(newline="")).writerows(rows)
+    """Return the table as CSV."""
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(rows)
     return text.getvalue().encode()
 
 
-def checked(rows: Rows) -> bytes:
-    """As it is stored, which may be larger than it came: it must be readable again."""
+def dump_checked(rows: Rows) -> bytes:
+    """Return the CSV to store, after checking that `parse` can read it again.
+
+    It may be larger than the CSV that the rows came from.
+    """
     parse(content := dump(rows))
     return content
 
 
 def for_spreadsheet(rows: Rows) -> bytes:
-    """A cell that would be taken for a formula gets an apostrophe. The mark says UTF-8."""
+    """Return the table as CSV that is safe to open in a spreadsheet.
+
+    A cell that would be taken for a formula gets an apostrophe. A byte order mark says it is UTF-8.
+    """
 
     def safe(cell: str) -> str:
         return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
-    csv.writer(text := io.StringIO(newline=""), quoting=csv.QUOTE_ALL).writerows(
-        map(safe, row) for row in rows
-    )
+    text = io.StringIO(newline="")
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(safe, row) for row in rows)
     return text.getvalue().encode("utf-8-sig")
 
 
 def changed(rows: Rows, changes: list[RowChange]) -> Rows:
-    """Row numbers are those from before any of the changes."""
-    header, names, kept = rows[0], set(rows[0]), dict(enumerate(rows))
+    """Return the table with the changes made. Their row numbers are those from before any."""
+    header = rows[0]
+    kept = dict(enumerate(rows))
     for offset, change in enumerate(changes):
         if change.row and change.row not in kept:
             raise Invalid(f"There is no row {change.row}.")
         if change.values is None:
             kept.pop(change.row or -1, None)
             continue
-        for name in change.values.keys() - names:
-            raise Invalid(f"There is no column {name!r}. {suggestion(name, header)}")
+        if unknown := sorted(change.values.keys() - header):
+            raise Invalid(f"There is no column {unknown[0]!r}. {suggestion(unknown[0], header)}")
         number = change.row or len(rows) + offset
         cells = zip(header, kept.get(number, [""] * len(header)), strict=True)
         kept[number] = [change.values.get(name, cell) for name, cell in cells]
