@@ -67,8 +67,8 @@ def _size_of_others(db: Connection, thread: str, name: str) -> int:
     return size or 0
 
 
-def _save(db: Connection, thread: str, name: str, digest: str, size: int) -> None:
-    """Record an upload in this thread alone.
+def _save(db: Connection, thread: str, name: str, digest: str, size: int) -> bool:
+    """Record an upload in this thread alone, and return whether it replaced other content.
 
     The replaced source is kept if a message was sent in its time, as a fork from there needs it.
     """
@@ -82,6 +82,7 @@ def _save(db: Connection, thread: str, name: str, digest: str, size: int) -> Non
         db.execute(past_sources.insert(), kept | {"replaced_at": row["created_at"]})
     # The same content again still replaces the copy in the sandbox.
     db.execute(sources.insert().values(thread=thread, announced=False, needs_placing=True, **row))
+    return old is not None and old.digest != digest
 
 
 def _delete(db: Connection, thread: str, name: str) -> list[str]:
@@ -160,10 +161,11 @@ class Sources:
                     await intake.write(piece)
                 digest, size = await intake.end()
                 await intake.flush()
-                await self._database.transact(_save, thread.id, name, digest, size)
+                replaced = await self._database.transact(_save, thread.id, name, digest, size)
         finally:
             self._uploads.discard(upload)
-        self.content.collector.run_soon()
+        if replaced:
+            self.content.collector.run_soon()
         return Source(name, size, f"{FOLDER}/{name}", now())
 
     async def delete(self, thread: Thread, name: str) -> list[str]:

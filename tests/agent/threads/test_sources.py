@@ -134,3 +134,12 @@ def test_of_simultaneous_chunked_uploads_one_is_refused(agent, thread):
     with ThreadPoolExecutor() as pool:
         assert sorted(pool.map(upload, "ab")) == [200, 413]
     assert [source.size for source in thread.sources()] == [60_000_000]
+
+
+def test_replacing_or_removing_a_source_frees_its_disk_space(agent, thread):
+    for free in (lambda: thread.add_source("a", b"small"), lambda: thread.remove_source("a")):
+        before = agent.stored_bytes()
+        thread.add_source("a", random.Random(2).randbytes(5_000_000))
+        assert agent.stored_bytes() > before + 4_000_000
+        free()
+        until(lambda before=before: agent.stored_bytes() < before + 1_000_000)
