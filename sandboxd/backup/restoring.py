@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select
 
+from sandboxd.config.files import list_directory
 from sandboxd.errors import Conflict, Invalid, NotFound
 from sandboxd.storage import tables
 from sandboxd.storage.content import index
@@ -48,7 +49,7 @@ async def restore(backup: Path, state: Path) -> Restored:
 
 def _contents(state: Path) -> list[Path]:
     """Return what is in the directory, except the `lost+found` of a fresh file system."""
-    return [path for path in state.glob("*") if path.name != "lost+found"]
+    return [path for path in list_directory(state) if path.name != "lost+found"]
 
 
 def _check(backup: Path, state: Path) -> BackupManifest:

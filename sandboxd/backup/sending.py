@@ -10,7 +10,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sandboxd.config.files import is_toml
+from sandboxd.config.files import list_directory, toml_files
 from sandboxd.config.settings import DaemonSettings
 from sandboxd.errors import Conflict, DiskFull
 from sandboxd.protocol import discovery
@@ -74,25 +74,31 @@ class BackupSender:
 
         Returns the path of each copy, by the name that the file has in a state directory.
         """
-        state, settings = self._settings.state, self._settings
+        state = self._settings.state
+        try:
+            others = {path.name for path in list_directory(state) if path.suffix == ".db"}
+            plain = {name: path.read_bytes() for name, path in self._plain_files().items()}
+        except OSError as error:
+            raise Conflict(f"Cannot back up {error.filename}: {error.strerror}.") from None
         # In this order, whatever one database refers to is in those that are copied after it.
-        others = [path.name for path in state.glob("*.db") if path.name != DATABASE]
-        databases = [*others, DATABASE, f"{DIRECTORY}/{INDEX}"]
-        plain = {discovery.TOKEN: state / discovery.TOKEN}
-        plain |= _toml_files(settings.policy_directory, "policies")
-        plain |= _toml_files(settings.policy_directory / "bundles", "policies/bundles")
-        plain |= _toml_files(settings.template_directory, "templates")
+        databases = [*(others - {DATABASE}), DATABASE, f"{DIRECTORY}/{INDEX}"]
         copies = {name: scratch / str(n) for n, name in enumerate([*databases, *plain])}
         for name in databases:
             _copy_database(state / name, copies[name])
-        for name, path in plain.items():
-            copies[name].write_bytes(path.read_bytes())
+        for name, content in plain.items():
+            copies[name].write_bytes(content)
         return copies
 
-
-def _toml_files(directory: Path, name: str) -> dict[str, Path]:
-    """Return the directory's TOML files, by the paths that they get under `name` in a backup."""
-    return {f"{name}/{path.name}": path for path in directory.glob("*") if is_toml(path)}
+    def _plain_files(self) -> dict[str, Path]:
+        """Return the token, the policies and the templates, by their names in a state directory."""
+        files = {discovery.TOKEN: self._settings.state / discovery.TOKEN}
+        for name, directory in (
+            ("policies", self._settings.policy_directory),
+            ("policies/bundles", self._settings.policy_directory / "bundles"),
+            ("templates", self._settings.template_directory),
+        ):
+            files |= {f"{name}/{path.name}": path for path in toml_files(directory)}
+        return files
 
 
 def _copy_database(path: Path, copy: Path) -> None:

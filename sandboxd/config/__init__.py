@@ -2,6 +2,6 @@
 
 settings.py    the daemon's settings
 templates.py   reads the templates
-files.py       says which files count as a template or a policy
+files.py       lists directories, and the files in one that count as templates or policies
 shipped.py     finds the policies and image recipes that come with sandboxd
 """

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, StringConstraints, 
 
 from sandboxd.errors import SetupError, suggestion
 
-from .files import is_toml
+from .files import toml_files
 
 DEFAULT = "default"
 
@@ -79,8 +79,12 @@ def _read(path: Path, base: dict[str, Any]) -> Template:
 
 def read_templates(directory: Path, settings: TemplateOptions) -> dict[str, Template]:
     """Return the templates in the directory by name. There is always one named `default`."""
+    try:
+        files = toml_files(directory)
+    except OSError as error:
+        raise SetupError(f"Cannot read the templates in {directory}: {error.strerror}.") from None
     paths: dict[str, Path] = {}
-    for path in sorted(filter(is_toml, directory.glob("*"))):
+    for path in files:
         if paths.setdefault(path.stem.lower(), path) != path:
             raise SetupError(f"{path} and another template differ only in letter case.")
     base = settings.model_dump(include=set(TemplateOptions.model_fields))

@@ -1,3 +1,5 @@
+import asyncio
+import errno
 import shutil
 import signal
 import subprocess
@@ -5,6 +7,7 @@ import subprocess
 import pytest
 
 from sandboxd import Client
+from sandboxd.backup.restoring import restore
 from tests.harness import until
 from tests.harness.daemon import Daemon
 from tests.harness.provider import call, run, with_model
@@ -144,6 +147,23 @@ def test_what_backup_and_restore_refuse_or_find_damaged(start_daemon, tmp_path):
     shutil.rmtree(own.state)
     shutil.copytree(tmp_path / "older", own.state)
     assert "newer than this daemon's state" in own.start().cli("backup", backup).stderr
+
+
+def test_a_directory_that_cannot_be_read_fails_a_backup_or_a_restore(start_daemon, tmp_path):
+    daemon, backup = start_daemon(), tmp_path / "backup"
+    assert daemon.cli("backup", backup).returncode == 0
+    manifest = (backup / "backup.json").read_bytes()
+    for directory in (daemon.state / "templates", daemon.policies / "bundles"):
+        directory.symlink_to(directory)  # Unlike a mode of 0, a loop stops root too.
+        done = daemon.cli("backup", backup)
+        assert done.returncode == 1 and f"Cannot back up {directory}" in done.stderr
+        directory.unlink()
+    assert (backup / "backup.json").read_bytes() == manifest
+
+    (state := tmp_path / "new").symlink_to(state)
+    with pytest.raises(OSError, match=str(state)) as failure:
+        asyncio.run(restore(backup, state))
+    assert failure.value.errno == errno.ELOOP
 
 
 def test_a_backup_that_is_cut_off_leaves_the_one_before(start_daemon, tmp_path):

@@ -51,6 +51,14 @@ def test_a_mistake_is_named(tmp_path, text, cause):
         read_templates(tmp_path, TemplateOptions())
 
 
+def test_a_directory_that_cannot_be_read_is_named_but_a_missing_one_is_empty(tmp_path):
+    directory = tmp_path / "templates"
+    assert list(read_templates(directory, TemplateOptions())) == ["default"]
+    directory.symlink_to(directory)  # Unlike a mode of 0, a loop stops root too.
+    with pytest.raises(errors.SetupError, match=f"Cannot read the templates in {directory}"):
+        read_templates(directory, TemplateOptions())
+
+
 WRITERS = {
     "one file": "yes >big",
     "files": "for n in $(seq 1000); do head -c 3M /dev/zero >big$n; sleep 0.02; done",

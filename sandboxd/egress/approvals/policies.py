@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from sandboxd.config import shipped
-from sandboxd.config.files import is_toml
+from sandboxd.config.files import toml_files
 from sandboxd.egress.rules.names import Pattern
 from sandboxd.egress.rules.policy import Policy, Rule
 from sandboxd.egress.rules.policy_file import MAX_FILE_SIZE, BrokenPolicy, read_bundle, read_policy
@@ -22,13 +22,6 @@ log = logging.getLogger(__name__)
 DEFAULT = "default"
 _POLL_SECONDS = 0.2
 _FOLDERS: dict[PolicyKind, str] = {"policies": "", "bundles": "bundles"}
-
-
-def _listing(folder: Path) -> list[Path]:
-    """Return the folder's TOML files. Unlike a glob, this fails if the folder cannot be read."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return sorted(filter(is_toml, folder.iterdir()))
-    return []
 
 
 class Reading:
@@ -47,10 +40,10 @@ class Reading:
     def _find(self, folder: str) -> dict[str, Path]:
         own: dict[str, Path] = {}
         drafts = [path for path in self._drafts if path.parent == self._directory / folder]
-        for path in [*_listing(self._directory / folder), *drafts]:
+        for path in [*toml_files(self._directory / folder), *drafts]:
             if (first := own.setdefault(path.stem.lower(), path)) != path:
                 self.problems[first] = f"{first} and {path.name} differ only in letter case."
-        return {path.stem: path for path in _listing(shipped.POLICIES / folder)} | own
+        return {path.stem: path for path in toml_files(shipped.POLICIES / folder)} | own
 
     def content(self, path: Path) -> bytes:
         if path in self._drafts:
@@ -151,7 +144,7 @@ class Policies:
         found: list[object] = []
         for folder in _FOLDERS.values():
             with suppress(OSError):
-                for path in _listing(self.directory / folder):
+                for path in toml_files(self.directory / folder):
                     with suppress(OSError):
                         status = path.stat()
                         found.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
