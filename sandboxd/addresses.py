@@ -1,4 +1,7 @@
-"""Which addresses lie outside: neither this host nor its internal network."""
+"""Resolves host names, and tells public addresses from those of this machine or its network.
+
+The proxy screens a sandbox's connections with this, and the agent its connections to MCP servers.
+"""
 
 import socket
 from collections.abc import Collection, Iterator
@@ -31,8 +34,11 @@ _RANGES = [
 _PUBLIC_IPV6 = ip_network("2000::/3")
 
 
-def objection(address: Address, own: Collection[Address] = ()) -> str | None:
-    """What keeps this from being a public address of some other host."""
+def why_not_public(address: Address, own: Collection[Address] = ()) -> str | None:
+    """Return what kind of address this is, such as "a loopback address", or None if it is public.
+
+    `own` holds this machine's addresses, which never count as public.
+    """
     kind = next((kind for network, kind in _RANGES if address in network), None)
     if kind in (None, PRIVATE) and address in own:
         return "an address of this host"
@@ -42,7 +48,24 @@ def objection(address: Address, own: Collection[Address] = ()) -> str | None:
 
 
 def own_addresses() -> Iterator[Address]:
+    """Yield the addresses of this machine's network interfaces."""
     for entries in psutil.net_if_addrs().values():
         for entry in entries:
             if entry.family in (socket.AF_INET, socket.AF_INET6):
                 yield ip_address(entry.address.partition("%")[0])
+
+
+def resolve(name: str | bytes) -> list[Address]:
+    """Look up a name's addresses, without screening them. This blocks."""
+    found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    return [ip_address(str(entry[4][0]).partition("%")[0]) for entry in found]
+
+
+def resolve_and_screen(host: str | bytes | Address) -> list[tuple[Address, str | None]]:
+    """Return each of a host's addresses with what `why_not_public` says of it. This blocks.
+
+    Connect to one of these addresses and never to the name, which may resolve differently again.
+    """
+    found = [host] if isinstance(host, Address) else resolve(host)
+    own = set(own_addresses())
+    return [(address, why_not_public(address, own)) for address in found]

@@ -58,7 +58,9 @@ def parse_all(data):
         assert names.Pattern.parse(str(pattern)) == pattern
         assert (questions.warning(pattern.host) or "").isascii()
     with suppress(policy_file.BrokenPolicy):
-        policy_file.read_policy(Path("a"), data, lambda _: policy_file.read_bundle(Path("b"), b""))
+        policy_file.parse_policy(
+            Path("a"), data, lambda _: policy_file.parse_bundle(Path("b"), b"")
+        )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from sandboxd.egress.audit import Audit
 from sandboxd.egress.proxy.dialler import Dialler
 from sandboxd.egress.proxy.gate import Gate
 from sandboxd.egress.proxy.server import serve_connection
-from sandboxd.egress.proxy.upstream import Upstream
+from sandboxd.egress.proxy.upstream import UpstreamProxy
 from sandboxd.errors import SetupError
 from sandboxd.runtime.docker.engine import Engine
 from sandboxd.runtime.docker.mounts import Mounts
@@ -105,7 +105,7 @@ async def running(
             await part.load()
         stack.push_async_callback(audit.flush)
 
-        upstream = Upstream.parse(str(settings.upstream_proxy)) if settings.upstream_proxy else None
+        upstream = UpstreamProxy.parse(settings.upstream_proxy) if settings.upstream_proxy else None
         permissions, directory = Permissions(policies, grants, audit), Directory()
         dialler, hold_seconds = Dialler(port, upstream), settings.hold_seconds
         gate = Gate(permissions, questions, audit, dialler, hold_seconds, directory.by_id.get)

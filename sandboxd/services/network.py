@@ -12,7 +12,7 @@ from sandboxd.egress.approvals.grants import Holder
 from sandboxd.egress.approvals.permissions import Permissions, holder_of
 from sandboxd.egress.approvals.questions import Pending, Questions
 from sandboxd.egress.audit import Audit
-from sandboxd.egress.rules.policy_file import allowed_pattern
+from sandboxd.egress.rules.names import parse_allowed
 from sandboxd.protocol.records import Grant, LogEntry, Page, Question, QuestionEvent, Role
 from sandboxd.sandboxes.lifecycle.manager import Sandboxes
 
@@ -54,7 +54,7 @@ class NetworkService:
     @takes(Role.RUNNER)
     async def grant(self, caller: Caller, thread: Thread, body: NewGrant) -> Grant:
         """Let one sandbox reach a host."""
-        allowed_pattern(body.host)  # A bad host must not leave a new sandbox behind.
+        parse_allowed(body.host)  # A bad host must not leave a new sandbox behind.
         sandbox = await self.sandboxes.open(caller, thread)
         return await self.permissions.grant(caller, sandbox, body.host, body.seconds)
 

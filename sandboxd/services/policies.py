@@ -8,7 +8,6 @@ from sandboxd.access.caller import Caller, takes
 from sandboxd.config.templates import DEFAULT
 from sandboxd.egress.approvals.permissions import Permissions
 from sandboxd.egress.rules.names import Target
-from sandboxd.egress.rules.policy import explain
 from sandboxd.protocol.records import Explanation, Page, PolicyFile, PolicyKind, Role, SandboxInfo
 from sandboxd.sandboxes.lifecycle.manager import Sandboxes
 
@@ -54,13 +53,15 @@ class PolicyService:
 
         No name is resolved, and no connection is made.
         """
-        target = Target.typed(host)
+        target = Target.parse_typed(host)
         if thread:
             sandbox = await self.sandboxes.get(caller, thread)
-            return explain(sandbox.policy, target, self.permissions.decide(sandbox, target))
-        name = policy or self.sandboxes.templates[DEFAULT].policy
-        decision = self.permissions.decide_for_new_thread(caller.workspace, name, target)
-        return explain(name, target, decision)
+            name, decision = sandbox.policy, self.permissions.decide(sandbox, target)
+        else:
+            name = policy or self.sandboxes.templates[DEFAULT].policy
+            decision = self.permissions.decide_for_new_thread(caller.workspace, name, target)
+        address = str(decision.hosts_entry) if decision.hosts_entry else None
+        return Explanation(*target, name, decision.verdict, decision.rule, decision.by, address)
 
     @takes(Role.VIEWER)
     async def list_files(self, caller: Caller, kind: PolicyKind) -> Page[PolicyFile]:

@@ -25,7 +25,7 @@ def forgets_revocations():
 
 def ignores_grants():
     def decide(policy, _, target, __):
-        return Decision("allow", "anything", place=policy.place(target.host))
+        return Decision("allow", "anything", hosts_entry=policy.hosts_entry(target.host))
 
     permissions.decide = decide
 

@@ -1,4 +1,8 @@
-"""Outside tools over MCP. A session lasts for one call. Credentials go no further than this."""
+"""Lists and calls the tools of the MCP servers that a workspace is connected to.
+
+Each call opens an MCP session of its own. A connection's credentials are used only here, and
+reach neither the model nor a sandbox.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +11,11 @@ import hashlib
 import logging
 import os
 import re
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
-from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sandboxd.addresses import objection, own_addresses
+from sandboxd.addresses import resolve_and_screen
 from sandboxd.errors import Conflict, Forbidden, SandboxdError
 
 from .specs import Connection
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LIST_SECONDS, _CALL_SECONDS, _MAX_TOOLS = 30, 600, 200
-_MAX_ANSWER = 32 << 20
+_MAX_RECEIVED = 32 << 20
 for _name in ("mcp", "client", "httpx2"):  # They log URLs, which may hold a key.
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
@@ -35,6 +37,7 @@ class CallNotMade(Conflict):
 
 
 def scrub(connection: Connection, text: str) -> str:
+    """Return the text with the connection's credentials hidden."""
     secrets = [*connection.headers.values(), *connection.env.values()]
     secrets += [value.split()[-1] for value in secrets if value.split()]  # Without "Bearer".
     if url := connection.url:
@@ -45,20 +48,18 @@ def scrub(connection: Connection, text: str) -> str:
 
 
 def _public_only() -> httpx2.AsyncBaseTransport:
+    """Return a transport that refuses a host unless all of its addresses are public."""
     import httpx2
 
     class Transport(httpx2.AsyncHTTPTransport):
         async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-            """Resolve once, check, and dial that address, as for a sandbox."""
+            """Resolve the host once, and send the request to an address that was screened."""
             url, host = request.url, request.url.raw_host.decode()
-            found = await asyncio.get_running_loop().getaddrinfo(
-                host, None, type=socket.SOCK_STREAM
-            )
-            addresses = [ip_address(str(entry[4][0]).partition("%")[0]) for entry in found]
-            for address in addresses:
-                if kind := objection(address, set(own_addresses())):
+            screened = await asyncio.to_thread(resolve_and_screen, host)
+            for _, kind in screened:
+                if kind:
                     raise Forbidden(f"{host} is {kind}. An admin can mark the connection internal.")
-            request.url = url.copy_with(host=str(addresses[0]))
+            request.url = url.copy_with(host=str(screened[0][0]))
             request.extensions = {**request.extensions, "sni_hostname": host}
             try:
                 return await super().handle_async_request(request)
@@ -68,17 +69,20 @@ def _public_only() -> httpx2.AsyncBaseTransport:
     return Transport()
 
 
-class _Meter:
-    """Ends a session whose server sends too much. The library would keep it all."""
+class _ResponseWatcher:
+    """Watches a server's HTTP responses, for their size and for refused credentials.
+
+    It ends a session whose server sends too much, since the MCP library would keep it all.
+    """
 
     def __init__(self, deadline: asyncio.Timeout) -> None:
         self._deadline, self._received = deadline, 0
-        self.denial: int | None = None
-        """The status with which the server refused the credentials. The library hides it."""
+        self.refused_status: int | None = None
+        """The status with which the server refused the credentials. The MCP library hides it."""
 
     @property
     def exceeded(self) -> bool:
-        return self._received > _MAX_ANSWER
+        return self._received > _MAX_RECEIVED
 
     def _count(self, size: int) -> None:
         self._received += size
@@ -89,7 +93,7 @@ class _Meter:
         import httpx2
 
         if response.status_code in (401, 403) and response.request.method == "POST":
-            self.denial = response.status_code
+            self.refused_status = response.status_code
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         original, count = response.stream, self._count
 
@@ -103,27 +107,27 @@ class _Meter:
                 await original.aclose()
 
         response.stream = Counted()
-        response.headers.pop("content-encoding", None)  # We asked for none: it could hide any size.
+        response.headers.pop("content-encoding", None)  # Decompressed, it could have any size.
 
 
-async def _use(
+async def _in_session(
     connection: Connection, seconds: float, work: Callable[[mcp.Client], Awaitable[T]]
 ) -> T:
+    """Run `work` in a new session with the server. Every failure becomes a `SandboxdError`."""
     import httpx2
     import mcp
     from mcp.client.stdio import stdio_client
     from mcp.client.streamable_http import streamable_http_client
 
-    meter, connected = _Meter(deadline := asyncio.timeout(seconds)), False
+    watcher, connected = _ResponseWatcher(deadline := asyncio.timeout(seconds)), False
     try:
         async with deadline, AsyncExitStack() as stack:
             if connection.url:
+                make_transport = httpx2.AsyncHTTPTransport if connection.internal else _public_only
                 http = httpx2.AsyncClient(
                     headers={"Accept-Encoding": "identity"} | connection.headers,
-                    event_hooks={"response": [meter.watch]},
-                    transport=httpx2.AsyncHTTPTransport()
-                    if connection.internal
-                    else _public_only(),
+                    event_hooks={"response": [watcher.watch]},
+                    transport=make_transport(),
                     timeout=seconds,
                 )
                 await stack.enter_async_context(http)
@@ -137,13 +141,13 @@ async def _use(
             client = await stack.enter_async_context(mcp.Client(streams))
             connected = True
             return await work(client)
-    except Exception as error:  # The library raises many kinds, and in groups.
-        if meter.exceeded:
-            raise Conflict(f"The server sent more than {_MAX_ANSWER >> 20} MiB.") from None
-        if meter.denial:
+    except Exception as error:  # The MCP library raises many kinds of error, also in groups.
+        if watcher.exceeded:
+            raise Conflict(f"The server sent more than {_MAX_RECEIVED >> 20} MiB.") from None
+        if status := watcher.refused_status:
             raise CallNotMade(
-                f"The server refused the connection's credentials (HTTP {meter.denial}). A builder"
-                " must save the connection again with ones that are valid and allow this."
+                f"The server refused the connection's credentials (HTTP {status}). A builder must"
+                " save the connection again with ones that are valid and allow this."
             ) from None
         cause: BaseException = error
         while isinstance(cause, BaseExceptionGroup):
@@ -155,6 +159,8 @@ async def _use(
 
 
 async def list_tools(connection: Connection) -> list[dict[str, Any]]:
+    """Return the name, description and input schema of each of the server's tools."""
+
     async def work(client: mcp.Client) -> list[dict[str, Any]]:
         tools: list[dict[str, Any]] = []
         cursor = None
@@ -168,20 +174,23 @@ async def list_tools(connection: Connection) -> list[dict[str, Any]]:
                 return tools
         raise Conflict(f"The server has more than {_MAX_TOOLS} tools.")
 
-    return await _use(connection, _LIST_SECONDS, work)
+    return await _in_session(connection, _LIST_SECONDS, work)
 
 
 async def call(
     connection: Connection, name: str, given: dict[str, Any]
 ) -> mcp.types.CallToolResult:
-    return await _use(connection, _CALL_SECONDS, lambda client: client.call_tool(name, given))
+    """Call one of the server's tools. After `CallNotMade`, it is safe to try again."""
+    return await _in_session(
+        connection, _CALL_SECONDS, lambda client: client.call_tool(name, given)
+    )
 
 
 def tool_names(tools: list[tuple[str, str]]) -> list[str]:
-    """For each connection and tool, a name of its own that providers take."""
+    """Return a unique name that model providers accept for each pair of connection and tool."""
     names = [re.sub(r"[^A-Za-z0-9_-]", "_", "__".join(tool))[:64] for tool in tools]
     for index, name in enumerate(names):
-        if name in names[index + 1 :]:  # Agents' settings for that name mean the last that has it.
+        if name in names[index + 1 :]:  # The last tool keeps the name: agents' settings mean it.
             digest = hashlib.sha256(repr(tools[index]).encode()).hexdigest()
             names[index] = f"{name[:57]}_{digest[:6]}"
     return names

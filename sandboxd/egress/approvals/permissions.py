@@ -9,9 +9,8 @@ from itertools import chain
 from sandboxd.access.caller import Caller
 from sandboxd.addresses import own_addresses
 from sandboxd.egress.audit import Audit, Row
-from sandboxd.egress.rules.names import Pattern, Target, hosts_covering
-from sandboxd.egress.rules.policy import Decision, Policy, decide, looser
-from sandboxd.egress.rules.policy_file import allowed_pattern
+from sandboxd.egress.rules.names import Pattern, Target, hosts_covering, parse_allowed
+from sandboxd.egress.rules.policy import Decision, Policy, decide, how_looser
 from sandboxd.errors import Forbidden, NotFound
 from sandboxd.protocol.records import Grant
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
@@ -65,11 +64,11 @@ class Permissions:
         return decide(self.policies.get(policy), grants, target, own_addresses())
 
     def how_looser(self, name: str, than: str) -> str | None:
-        return looser(self.policies.in_force(name), self.policies.in_force(than))
+        return how_looser(self.policies.in_force(name), self.policies.in_force(than))
 
     def check_choice(self, current: str, name: str, may_loosen: bool) -> str:
         chosen = self.policies.get(name)
-        if not may_loosen and (how := looser(chosen, self.policies.in_force(current))):
+        if not may_loosen and (how := how_looser(chosen, self.policies.in_force(current))):
             raise Forbidden(
                 f"This token may not go from {current!r} to the looser {chosen.name!r}: {how}."
             )
@@ -83,8 +82,8 @@ class Permissions:
         seconds: float | None = None,
         allowed: bool = True,
     ) -> Grant:
-        pattern = allowed_pattern(host)
-        if sandbox and allowed and (rule := self.policy(sandbox).denial(pattern.host)):
+        pattern = parse_allowed(host)
+        if sandbox and allowed and (rule := self.policy(sandbox).rule_denying(pattern.host)):
             raise Forbidden(f"The policy forbids {pattern.host}: {rule}.")
         holder = holder_of(sandbox) if sandbox else Holder(caller.workspace)
         grant = await self.grants.add(holder, pattern, allowed, caller.member, seconds)

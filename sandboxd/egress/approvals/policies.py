@@ -12,7 +12,12 @@ from sandboxd.config import shipped
 from sandboxd.config.files import toml_files
 from sandboxd.egress.rules.names import Pattern
 from sandboxd.egress.rules.policy import Policy, Rule
-from sandboxd.egress.rules.policy_file import MAX_FILE_SIZE, BrokenPolicy, read_bundle, read_policy
+from sandboxd.egress.rules.policy_file import (
+    MAX_FILE_SIZE,
+    BrokenPolicy,
+    parse_bundle,
+    parse_policy,
+)
 from sandboxd.errors import Conflict, Invalid, NotFound, suggestion
 from sandboxd.protocol.records import PolicyFile, PolicyKind, check_id
 from sandboxd.transfer.disk import writing
@@ -34,8 +39,8 @@ class Reading:
         # Falling back to the shipped default would silently drop the operator's denials.
         if self.paths["policies"][DEFAULT].parent != directory:
             self.paths["policies"][DEFAULT] = directory / f"{DEFAULT}.toml"
-        self.bundles = self._read("bundles", read_bundle)
-        self.policies = self._read("policies", partial(read_policy, bundle=self._bundle))
+        self.bundles = self._read("bundles", parse_bundle)
+        self.policies = self._read("policies", partial(parse_policy, find_bundle=self._bundle))
 
     def _find(self, folder: str) -> dict[str, Path]:
         own: dict[str, Path] = {}

@@ -139,9 +139,9 @@ class Gate:
         decision = self.permissions.decide(sandbox, passage.target)
         if decision.verdict != "allow":
             return decision
-        if decision.place != passage.decision.place:
+        if decision.hosts_entry != passage.decision.hosts_entry:
             return Decision("deny", "its entry in the policy's [hosts] changed")
-        rule = passage.address and self.permissions.policy(sandbox).denial(passage.address)
+        rule = passage.address and self.permissions.policy(sandbox).rule_denying(passage.address)
         return Decision("deny", str(rule)) if rule else None
 
     def forget(self, sandbox: Sandbox) -> None:

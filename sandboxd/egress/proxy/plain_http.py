@@ -17,7 +17,7 @@ from .gate import Passage
 from .openings import MAX_OPENING
 from .refusal import Refusal
 from .tunnel import Tunnel
-from .upstream import Upstream
+from .upstream import UpstreamProxy
 
 _ABSOLUTE = re.compile(rb"([a-z]+)://([^/?#]*)(.*)", re.IGNORECASE)
 _HOP_BY_HOP = {
@@ -115,7 +115,7 @@ class Conversation:
         self._tunnel_to = tunnel_to
         self._request: h11.Request | None = None
         self._path = b""
-        self._proxy: Upstream | None = None
+        self._proxy: UpstreamProxy | None = None
         self.target: Target | None = None
 
     async def advance(self) -> None:

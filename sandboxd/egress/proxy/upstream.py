@@ -1,9 +1,11 @@
-"""A company's proxy, through which the daemon makes its connections."""
+"""The proxy that the `upstream_proxy` setting names, through which the daemon connects."""
 
 import base64
 import re
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
+
+from pydantic import AnyUrl
 
 from sandboxd.egress.rules.names import Target
 from sandboxd.sandboxes.link.channel import Channel
@@ -13,19 +15,22 @@ from .refusal import Refusal
 
 
 @dataclass(frozen=True)
-class Upstream:
+class UpstreamProxy:
     host: str
     port: int
     headers: tuple[tuple[bytes, bytes], ...]
+    """The header that logs in to the proxy, if its URL has a user name."""
 
     @classmethod
-    def parse(cls, url: str) -> "Upstream":
-        parts = urlsplit(url)
+    def parse(cls, url: AnyUrl) -> "UpstreamProxy":
+        parts = urlsplit(str(url))
         login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode()
         authorisation = (b"Proxy-Authorization", b"Basic " + base64.b64encode(login))
-        return cls(parts.hostname or "", parts.port or 80, (authorisation,) * bool(parts.username))
+        headers = (authorisation,) if parts.username else ()
+        return cls(parts.hostname or "", parts.port or 80, headers)
 
     async def open_tunnel(self, proxy: Channel, target: Target) -> None:
+        """Ask the proxy to CONNECT this channel to the target, or raise `Refusal`."""
         lines = [f"CONNECT {target} HTTP/1.1".encode(), f"Host: {target}".encode()]
         await proxy.send(b"\r\n".join([*lines, *map(b": ".join, self.headers), b"\r\n"]))
         reply = b""

@@ -25,7 +25,7 @@ def test_entries_as_people_type_them():
     assert [str(rule.pattern) for rule in policy.allow] == [
         *("example.com", "a.example", "*.b.example", "c.example:22", "xn--bcher-kva.example:8080")
     ]
-    assert (policy.unknown, str(policy.place("db.corp"))) == ("deny", "10.0.0.1")
+    assert (policy.unknown, str(policy.hosts_entry("db.corp"))) == ("deny", "10.0.0.1")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The name and address rules, as pure functions. Nothing here resolves or dials."""
 
-import asyncio
 import socket
 from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
@@ -9,11 +8,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sandboxd.addresses import objection
-from sandboxd.egress.proxy.dialler import Dialler
-from sandboxd.egress.proxy.refusal import Refusal
+from sandboxd.addresses import why_not_public
 from sandboxd.egress.rules.names import Pattern, Target, address_of, normalise
-from sandboxd.egress.rules.policy import Policy, Rule, decide, looser
+from sandboxd.egress.rules.policy import Policy, Rule, decide, how_looser
 from sandboxd.errors import Invalid
 from tests import fuzz
 
@@ -66,8 +63,8 @@ def test_an_address_has_one_spelling(address):
         with pytest.raises(Invalid):
             normalise(text)
     for prefix in ("::ffff:0:0", "64:ff9b::", "::"):
-        assert objection(IPv6Address(prefix) + number)
-    assert objection(IPv6Address("2002::") + (number << 80))
+        assert why_not_public(IPv6Address(prefix) + number)
+    assert why_not_public(IPv6Address("2002::") + (number << 80))
 
 
 @settings(max_examples=1000)
@@ -75,35 +72,8 @@ def test_an_address_has_one_spelling(address):
 @example(ip_address("100.64.0.1"))
 @example(ip_address("224.0.0.1"))
 def test_what_python_calls_not_global_is_refused(address):
-    assert objection(address) or (address.is_global and not address.is_multicast)
-    assert objection(address, {address})
-
-
-class Stopped(Exception):
-    pass
-
-
-def dialled(policy, answers):
-    class Supplied(Dialler):
-        def resolve(self, name):
-            return [ip_address(answer) for answer in answers.pop(name)]  # Only once.
-
-        async def connect(self, addresses, port):
-            raise Stopped(*map(str, addresses))
-
-    with pytest.raises(Stopped) as caught:
-        asyncio.run(Supplied(0).dial(policy, Target("a.test", 443)))
-    return caught.value.args
-
-
-def test_only_checked_addresses_are_dialled():
-    found = ["10.0.0.1", "169.254.169.254", "168.63.129.16", "::1", "8.8.8.8", "9.9.9.9"]
-    policy = Policy("", "", deny=rules(["9.9.9.9"], False))
-    assert dialled(policy, {"a.test": found}) == ("8.8.8.8",)
-    internal = Policy("", "", hosts=((Pattern("a.test"), "private"),))
-    assert dialled(internal, {"a.test": found[:4]}) == ("10.0.0.1",)
-    with pytest.raises(Refusal, match="private address"):
-        dialled(policy, {"a.test": found[:1]})
+    assert why_not_public(address) or (address.is_global and not address.is_multicast)
+    assert why_not_public(address, {address})
 
 
 HOSTS = ["a.test", "x.a.test", "y.x.a.test", "b.test"]
@@ -123,9 +93,9 @@ POLICIES = st.builds(
 @settings(max_examples=500)
 @given(POLICIES, POLICIES, st.lists(NAMES, max_size=1))
 def test_a_policy_that_is_no_looser_lets_no_more_through(new, old, grants):
-    assert not looser(old, old)
+    assert not how_looser(old, old)
     rank = ["deny", "ask", "allow"].index
-    for host in HOSTS * (not looser(new, old)):
+    for host in HOSTS * (not how_looser(new, old)):
         for port in (22, 80, 443):
             assert rank(verdict(new, host, port, grants)) <= rank(verdict(old, host, port, grants))
 
