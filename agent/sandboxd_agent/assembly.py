@@ -3,59 +3,42 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from fastapi import FastAPI
-
-from sandboxd.client import AsyncClient
+from sandboxd.api.routes import Routes
 from sandboxd.config.settings import read
 from sandboxd.daemon.server import Host
 from sandboxd.storage.database import Database
-from sandboxd_agent.loop.briefing import Briefing
-from sandboxd_agent.loop.registry import Threads
-from sandboxd_agent.loop.runs import Runs
-from sandboxd_agent.threads.sources import Sources
-from sandboxd_agent.workspace.library import Library
 
-from .api import console, messages, outputs, resources, sources, threads
+from .api import console, table
+from .loop import resuming
+from .loop.briefing import Briefing
+from .loop.runs import Runs
 from .models import Models
+from .services import Services
 from .settings import AgentSettings
 from .storage import contents
-
-
-def add_routes(app: FastAPI) -> None:
-    for module in (threads, messages, sources, resources, outputs, console):
-        app.include_router(module.router)
+from .threads.registry import Threads
+from .threads.sources import Sources
+from .workspace.library import Library
 
 
 @asynccontextmanager
 async def serving(host: Host) -> AsyncIterator[None]:
+    """Add the agent's routes to the daemon, and keep its runs going until the block ends."""
     async with AsyncExitStack() as stack:
         database = Database(host.state / "agent.db", "sandboxd_agent.storage")
         stack.callback(database.close)
         await contents.join(host.content, database, host.state)
-        briefing = Briefing(Sources(database, host.content), Library(database, host.content))
-        runs = Runs(Models(read(AgentSettings)), briefing)
-        clients: dict[str, AsyncClient] = {}
-
-        def client_for(workspace: str) -> AsyncClient:
-            if workspace not in clients:
-                clients[workspace] = AsyncClient(host.url, host.token, workspace=workspace)
-                runs.tasks.start("hear questions", hear_questions(workspace))
-            return clients[workspace]
-
-        async def hear_questions(workspace: str) -> None:
-            async for event in clients[workspace].network.watch():
-                work = everything.sync(workspace, event.question.thread)
-                runs.tasks.start("tell a thread of a question", work)
-
-        async def close_clients() -> None:
-            for client in clients.values():
-                await client.close()
-
-        everything = host.app.state.threads = Threads(database, client_for, briefing, runs)
-        add_routes(host.app)
-        stack.push_async_callback(close_clients)
+        threads = Threads(database, host.url, host.token)
+        stack.push_async_callback(threads.close)
+        sources, library = Sources(database, host.content), Library(database, host.content)
+        models = Models(read(AgentSettings))
+        runs = Runs(threads, models, Briefing(sources, library))
         stack.push_async_callback(runs.tasks.cancel)
-        runs.tasks.start("keep the runs going", everything.keep_going(host.daemon_id))
-        if runs.models.default:
-            runs.tasks.start("load the model", runs.models.load(runs.models.default))
+
+        table.add_routes(Routes(host.app.router), Services(threads, runs, sources, library))
+        console.add_routes(host.app.router)
+        runs.tasks.start("keep the runs going", resuming.resume_when_possible(runs, host.daemon_id))
+        runs.tasks.start("watch the workspaces", resuming.watch_workspaces(runs))
+        if models.default:
+            runs.tasks.start("load the model", models.load(models.default))
         yield

@@ -5,7 +5,6 @@ import hashlib
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -20,20 +19,6 @@ from .caller import DEFAULT_WORKSPACE, FIRST_TOKEN, Caller
 
 _TICKET = "ticket"
 _SIGNED_IN_SECONDS = 30 * 86400
-
-caller: ContextVar[Caller] = ContextVar("caller")
-
-
-def workspace() -> str:
-    return caller.get().workspace
-
-
-def member() -> str:
-    return caller.get().member
-
-
-def require_host_admin(what: str) -> None:
-    caller.get().require_host_admin(what)
 
 
 def new_secret() -> str:

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sandboxd.access.caller import Caller
-from sandboxd.access.tokens import Tokens, caller
+from sandboxd.access.tokens import Tokens
 from sandboxd.errors import Forbidden, Invalid, SandboxdError, Unauthorized
 
 from .problems import respond
@@ -68,7 +68,6 @@ class Guard:
             )
         chosen = headers.get(b"sandboxd-workspace", b"").decode("latin-1")
         scope["user"] = token = self._tokens.identify(secret.strip(), chosen)
-        caller.set(token)
         if b"%2f" in scope["raw_path"].lower():  # Routing would take it for a separator.
             raise Invalid("A thread id or a name in the URL contains '/', which none may.")
         return token

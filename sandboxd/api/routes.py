@@ -18,7 +18,6 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic_core import to_json
 from starlette.types import Message, Receive, Scope, Send
 
-from sandboxd.protocol.records import Role
 from sandboxd.services.inputs import Offset
 
 from .bodies import BoundedRequest
@@ -30,13 +29,14 @@ UseCase = Callable[..., Any]
 
 
 class Route(APIRoute):
-    """Refuses too low a role before the body is read, and bounds a JSON body."""
+    """Refuses too low a role before the body is read, and bounds a JSON body.
+
+    A route must name its least role as `x-role` in `openapi_extra`, or None if it takes no token.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        usual = Role.VIEWER if self.methods == {"GET"} else Role.RUNNER
-        self.openapi_extra = {"x-role": usual, **(self.openapi_extra or {})}
-        role = self.openapi_extra["x-role"]
+        role = (self.openapi_extra or {})["x-role"]
 
         async def bounded(request: Request) -> Response:
             if role:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -14,7 +13,6 @@ from sandboxd.errors import SandboxdError
 
 log = logging.getLogger(__name__)
 
-_PING_SECONDS = 15
 _WATCH_AFTER = 0.05
 """Seconds before a task starts to watch the client. Most calls are over by then."""
 
@@ -74,31 +72,3 @@ class Streamed(Response):
                 raise
             if isinstance(error, SandboxdError):
                 log.warning("Cut off %s: %r", scope["path"], str(error))
-
-
-class EventStream(Streamed):
-    """Server-sent events, one for each record. A record's `id`, if a number, is the event's."""
-
-    media_type = "text/event-stream"
-
-    def __init__(self, records: AsyncGenerator[object], status_code: int = 200) -> None:
-        super().__init__(_as_events(records), "text/event-stream")
-
-
-async def _as_events(records: AsyncGenerator[object]) -> AsyncGenerator[bytes]:
-    async with aclosing(records):
-        yield b":\n\n"
-        while True:
-            coming = asyncio.ensure_future(anext(records, None))
-            try:
-                while not (await asyncio.wait([coming], timeout=_PING_SECONDS))[0]:
-                    yield b":\n\n"  # So that proxies keep the connection.
-            finally:
-                coming.cancel()
-                await asyncio.gather(coming, return_exceptions=True)
-            if (record := coming.result()) is None:
-                return
-            id = getattr(record, "id", None)
-            yield (b"id: %d\n" % id if isinstance(id, int) else b"") + b"data: %s\n\n" % to_json(
-                record
-            )

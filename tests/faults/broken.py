@@ -13,7 +13,7 @@ from sandboxd.sandboxes.calls import commands
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 from sandboxd_agent import cli
 from sandboxd_agent.loop import inbox
-from sandboxd_agent.loop.registry import Threads
+from sandboxd_agent.loop.runs import Runs
 
 
 def forgets_revocations():
@@ -61,10 +61,10 @@ def loses_messages():
 
 
 def leaves_runs():
-    async def sync(*_):
+    async def resume(*_):
         pass
 
-    Threads.sync = sync
+    Runs.resume = resume
 
 
 def leaves_volumes():

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
+import sandboxd_agent.services
 from sandboxd.access.caller import Caller
 from sandboxd.errors import Forbidden
 from sandboxd.protocol.records import Role
@@ -15,7 +16,8 @@ WITHOUT_A_CALLER = {"health", "follow_preview"}
 
 
 def use_cases(parts):
-    for service in vars(Services(*[parts] * 6)).values():
+    daemon, agent = Services(*[parts] * 6), sandboxd_agent.services.Services(*[parts] * 4)
+    for service in (*vars(daemon).values(), *vars(agent).values()):
         for name, method in inspect.getmembers(service, inspect.ismethod):
             if not name.startswith("_") and name not in WITHOUT_A_CALLER:
                 yield method
@@ -32,13 +34,14 @@ def test_each_use_case_refuses_a_lower_role_before_it_does_anything():
             with pytest.raises(Forbidden, match=f"takes the role {use_case.least_role}"):
                 use_case(caller(role))
             refusals += 1
-    assert refusals > 50 and parts.mock_calls == []
+    assert refusals > 90 and parts.mock_calls == []
 
 
 @pytest.mark.anyio
 async def test_what_concerns_the_host_is_refused_to_another_workspaces_admin():
     parts = Mock()
     services, admin = Services(*[parts] * 6), caller(Role.ADMIN, "other")
+    agent = sandboxd_agent.services.Services(*[parts] * 4)
     for attempt in (
         services.host.read_metrics(admin),
         services.host.list_strays(admin),
@@ -46,6 +49,7 @@ async def test_what_concerns_the_host_is_refused_to_another_workspaces_admin():
         services.host.remove_stray(admin, "id"),
         services.host.send_state(admin, Mock()),
         services.policies.save_file(admin, "policies", "name", Mock()),
+        agent.resources.save_connection(admin, "name", Mock(command=["true"])),
         services.tokens.list_workspaces(admin),
         services.tokens.create_workspace(admin, Mock()),
     ):

@@ -23,10 +23,11 @@ _SMALL_WINDOW = 32_768
 
 
 class NoSummary(ModelFailed):
-    """The model wrote none, or none that was whole, so nothing was compacted."""
+    """The model wrote no summary, or none that was whole, so nothing was compacted."""
 
 
 def as_text(turn: Turn) -> str:
+    """Write out a turn and its calls, for a model that is to read about the conversation."""
     calls = [f"\ncalls {part['name']} {part['arguments']}" for part in turn.parts if "name" in part]
     return f"{turn.role}: {turn.text}{''.join(calls)}\n\n"
 
@@ -34,14 +35,16 @@ def as_text(turn: Turn) -> str:
 async def compact(
     thread: Thread, models: Models, model: str, window: int, must: bool = False
 ) -> None:
-    """Make the context fit well within `window`. No call may be open.
+    """Make the context fit well within `window` tokens. The thread must have no open call.
 
     With `must`, the conversation's two ends stand in for a summary that the model cannot write.
+    Without it, that raises `NoSummary`.
     """
     async with thread.compacting:
-        if not (older := _older(thread.history.turns, window // 4)):
+        if not (older := _turns_to_sum_up(thread.history.turns, window // 4)):
             return
-        text, writer = "".join(map(as_text, older)), _Writer(models, model, window)
+        text = "".join(map(as_text, older))
+        writer = _SummaryWriter(models, model, window)
         try:
             notes = f"{_SUMMARY}\n{await writer.notes(text)}"
         except NoSummary:
@@ -66,13 +69,14 @@ async def compact(
 
 
 async def _charge(thread: Thread, replies: list[Reply]) -> None:
+    """Add the cost of a summary to the active run, if there is one."""
     async with thread.lock:
         if thread.run:
             await thread.commit(run=charged(thread.current_run(), *replies))
 
 
 async def _running_commands(thread: Thread) -> dict[str, str]:
-    """By id, a line for each command that the model left running, with its state now."""
+    """Return, by id, a line on the present state of each command that the model left running."""
     running = {}
     for id in [id for id, was_running in thread.history.commands.items() if was_running]:
         with suppress(SandboxdError):
@@ -81,8 +85,8 @@ async def _running_commands(thread: Thread) -> dict[str, str]:
     return running
 
 
-def _older(turns: list[Turn], room: int) -> list[Turn]:
-    """The turns to sum up. Those that the model is about to answer stay, if they fit in `room`."""
+def _turns_to_sum_up(turns: list[Turn], room: int) -> list[Turn]:
+    """Return all turns except those that the model is about to answer, as far as `room` allows."""
     start = len(turns)
     for index in range(len(turns) - 1, 0, -1):
         turn = turns[index]
@@ -99,7 +103,7 @@ def _older(turns: list[Turn], room: int) -> list[Turn]:
 
 
 def _latest_messages(turns: list[Turn], room: int) -> list[str]:
-    """What people asked for is quoted, so that a poor summary cannot lose it."""
+    """Quote people's latest messages in `room` tokens, so that a poor summary cannot lose them."""
     quoted: list[str] = []
     for message in reversed([message for turn in turns for message in turn.messages]):
         share = min(room / 2, _LONGEST_QUOTE)  # A long one must leave room for those before it.
@@ -112,13 +116,15 @@ def _latest_messages(turns: list[Turn], room: int) -> list[str]:
     return quoted
 
 
-class _Writer:
+class _SummaryWriter:
+    """Has a model write a summary, and keeps its replies so that they can be charged for."""
+
     def __init__(self, models: Models, model: str, window: int) -> None:
         self._models, self._model, self._window = models, model, window
         self.replies: list[Reply] = []
 
     async def notes(self, text: str) -> str:
-        """Written in pieces that fit, so it works however long the text is."""
+        """Return a summary of the text. The model reads it in pieces, so any length will do."""
         notes, tokens = "", self._window / 2
         while text:
             size = characters_for(tokens, text[: int(tokens * 4)])
@@ -132,7 +138,10 @@ class _Writer:
         return notes
 
     async def _add(self, notes: str, part: str) -> str:
-        """Reasoning counts as output, so a second try asks for less and allows more."""
+        """Return the notes, rewritten to take in the next part of the conversation.
+
+        Reasoning counts as output, so a second try asks for fewer words and allows more tokens.
+        """
         turn = Turn("user", 0, f"The notes so far:\n{notes}\n\nThe next part:\n{part}")
         usual = min(_NOTES_TOKENS, self._window // 8)
         most = self._window // 4 if self._window <= _SMALL_WINDOW else None

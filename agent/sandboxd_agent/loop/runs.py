@@ -1,32 +1,36 @@
-"""Starts, resumes and ends runs. A run lives here, whatever becomes of the client that began it."""
+"""Starts, times and ends runs. A run goes on whatever becomes of the client that began it."""
 
 import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
-from sandboxd.errors import Conflict, DiskFull, Full, Invalid, SandboxdError
+from sandboxd.errors import Conflict, DiskFull, Full, Invalid, NotFound, SandboxdError
 from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
 from sandboxd_agent.models import ModelFailed, Models, Reply, family_of
 from sandboxd_agent.records import Message, Run, RunStatus
 from sandboxd_agent.storage.rows import now
+from sandboxd_agent.threads.registry import Threads
 from sandboxd_agent.threads.thread import NewEvent, Thread
 from sandboxd_agent.tools import Outcome, code
 from sandboxd_agent.workspace import learning
 
-from . import compaction, inbox, titles, waiting
+from . import inbox, open_requests, titles
+from .agent_loop import AgentLoop, result_event, start_checkpoint
 from .briefing import Briefing
-from .loop import Loop, result_note, save_files
-from .run_setup import setup_of
-from .thinking import reply_note
+from .model_step import ModelStepper, reply_event
+from .run_config import load_config
 from .usage import LimitReached
 
 log = logging.getLogger(__name__)
+
+QueueAfter = Literal["kept", "removed", "unchanged"]
+"""What becomes of the waiting messages when a run is cut short."""
 
 NO_MODEL = (
     "No model is configured. Set SANDBOXD_MODEL to provider:name, such as"
@@ -37,89 +41,93 @@ _HEARTBEAT_SECONDS = 10
 _RETRY_SECONDS = 1
 
 
-def settling(thread: Thread, outputs: dict[str, str], why: str) -> list[NewEvent]:
-    """The events that leave no request unanswered and no call without a result."""
-    history = thread.history
-    notes = [waiting.answer_note(id, False) for id in history.requests]
-    for call in history.calls.values():
-        began = call.key in outputs or call.key in history.started
+def check_family(thread: Thread, model: str) -> None:
+    """Refuse a model of another provider family than the thread's first run used."""
+    if (family := thread.row["family"]) not in (None, family_of(model)):
+        raise Conflict(f"This thread is bound to {family} models, so it cannot use {model}.")
+
+
+def closing_events(thread: Thread, outputs: dict[str, str], why: str) -> list[NewEvent]:
+    """Return the events that decline every open request, and give every open call a result.
+
+    `outputs` has what each interrupted command had printed, by its call's key.
+    """
+    events = [open_requests.answer_event(id, False) for id in thread.history.requests]
+    for call in thread.history.calls.values():
+        began = call.key in outputs or call.key in thread.history.started
         state = "was cut off, and may have taken effect" if began else "was not made"
         text = f"{both_ends(outputs.get(call.key, ''), 4000)}\n[{why} This call {state}.]".lstrip()
-        notes.append(result_note(call, Outcome(text, error=True)))
-    return notes
+        events.append(result_event(call, Outcome(text, error=True)))
+    return events
 
 
-async def _waiting_for_room(thread: Thread, work: Callable[[], Awaitable[None]]) -> None:
-    """Begin the work again for as long as the host is full. That time does not count."""
-    refused_at, events_then = 0.0, -1
+async def _retry_while_full(thread: Thread, work: Callable[[], Awaitable[None]]) -> None:
+    """Call `work` again for as long as the host is full. The wait is not part of the run's time."""
+    refused_at, event_at_refusal = 0.0, -1
     while True:
         try:
             return await work()
         except DiskFull:
             raise
         except Full as full:
-            if events_then != thread.last_event:
+            if event_at_refusal != thread.last_event:
                 log.info("A run waits for room on the host", extra={"thread_id": thread.id})
                 thread.show("output", f"[Waiting for room. {full}]\n")
-            elif thread.running_since:  # It has done nothing since it was last refused.
+            elif thread.running_since:  # The run has done nothing since it was last refused.
                 thread.running_since += time.monotonic() - refused_at
-            refused_at, events_then = time.monotonic(), thread.last_event
+            refused_at, event_at_refusal = time.monotonic(), thread.last_event
             await asyncio.sleep(_RETRY_SECONDS)
 
 
 class Runs:
-    """Its public methods are called with the thread's lock held, unless they say otherwise."""
+    """The runs of all threads. Each one that is `running` has a task, its driver, to do its work.
 
-    def __init__(self, models: Models, briefing: Briefing) -> None:
-        self.models, self._briefing = models, briefing
-        self.on_end: Callable[[Thread], Coroutine[Any, Any, None]] | None = None
+    `advance`, `start` and `stop` must be called with the thread's lock held.
+    """
+
+    def __init__(self, threads: Threads, models: Models, briefing: Briefing) -> None:
+        self.threads, self.models, self._briefing = threads, models, briefing
         self.tasks = Tasks()
         self._drivers: dict[Thread, asyncio.Task[None]] = {}
 
-    async def send(self, thread: Thread, key: str | None, **given: Any) -> Message:
-        if known := await inbox.find_by_key(thread, key):
-            return known
-        await setup_of(thread, self.models, given["revision"])  # It must exist.
-        message = await inbox.add(thread, self._briefing.sources, key=key, **given)
-        with suppress(DiskFull):  # It is stored, and will be taken up when there is room.
-            await self.advance(thread)
-        waits = any(other.id == message.id for other in thread.inbox)
-        return (
-            message
-            if waits or not thread.run
-            else replace(message, state="delivered", run=thread.run.id)
-        )
+    async def resume(self, workspace: str, id: str) -> None:
+        """Bring a thread's requests up to date with its sandbox's questions, and advance it."""
+        with suppress(NotFound):  # A sandbox need not belong to a thread.
+            async with self.threads.locked(workspace, id) as thread:
+                await open_requests.sync_network(thread)
+                await self.advance(thread)
 
     async def advance(self, thread: Thread) -> None:
-        """Do whatever the thread's state calls for."""
+        """Do what the thread's state calls for. Call this after any change that may let it go on.
+
+        It starts a run for a waiting message, takes a steering message as the answer to the
+        agent's question, and starts a driver for a run that waits for nothing.
+        """
         if not thread.run and (due := [m for m in thread.inbox if m.state == "waiting"]):
-            await self._start(thread, due[0])
-        await waiting.sync_project(thread)
-        asked = [
-            request for request in thread.history.requests.values() if request.kind == "question"
-        ]
-        if asked and (said := inbox.steering(thread)):
-            text, network = "[The answer follows.]", thread.box.network
-            await waiting.answer(thread, asked[0].id, True, text, said[0].by, network)
+            await self.start(thread, due[0])
+        await open_requests.sync_project(thread)
+        questions = [r for r in thread.history.requests.values() if r.kind == "question"]
+        if questions and (steering := inbox.steering(thread)):
+            id, by = questions[0].id, steering[0].by
+            answer = open_requests.answer_event(id, True, "[The answer follows.]", by)
+            await open_requests.commit(thread, answer)
         if thread.run and thread.run.status == "running" and thread not in self._drivers:
             thread.running_since = thread.running_since or time.monotonic()
-            driver = self._drivers[thread] = self.tasks.start(
-                f"run {thread.id}", self._drive(thread)
-            )
-            self.tasks.start(f"time {thread.id}", self._keep_time(thread, driver))
+            self._drivers[thread] = self.tasks.start(f"run {thread.id}", self._drive(thread))
+            self.tasks.start(f"time {thread.id}", self._keep_time(thread, self._drivers[thread]))
 
-    async def _start(self, thread: Thread, message: Message) -> None:
-        setup = await setup_of(thread, self.models, message.revision)
-        minutes = message.timeout_minutes or setup.timeout_minutes
+    async def start(self, thread: Thread, message: Message) -> None:
+        """Store a new run, and deliver the message to it. `advance` then sets it to work."""
+        config = await load_config(thread, self.models, message.revision)
         run = Run(
-            f"r{secrets.token_hex(8)}",
-            thread.id,
-            "running",
-            None,
-            setup.agent,
-            setup.revision,
-            setup.model,
-            minutes,
+            id=f"r{secrets.token_hex(8)}",
+            thread=thread.id,
+            status="running",
+            reason=None,
+            agent=config.agent,
+            revision=config.revision,
+            model=config.model,
+            timeout_minutes=message.timeout_minutes or config.timeout_minutes,
             seconds=0,
             input_tokens=0,
             cached_tokens=0,
@@ -127,18 +135,19 @@ class Runs:
             cost=None,
             started_at=now(),
             ended_at=None,
-            max_steps=message.max_steps or setup.max_steps,
-            max_cost=message.max_cost or setup.max_cost,
+            max_steps=message.max_steps or config.max_steps,
+            max_cost=message.max_cost or config.max_cost,
         )
         row = {"title": thread.row["title"] or titles.quick_title(message.text)}
-        await inbox.deliver(thread, self._briefing, setup, [message], run, row=row)
+        await inbox.deliver(thread, self._briefing, config.memories, [message], run, row=row)
 
     async def _drive(self, thread: Thread) -> None:
+        """Do the run's work. If that raises, end the run with the reason."""
         status: RunStatus = "failed"
         try:
             await self._work(thread)
             return
-        except DiskFull:  # Not even its end can be stored, so it goes on when there is room.
+        except DiskFull:  # Not even the run's end can be stored, so it goes on when there is room.
             self._drivers.pop(thread, None)
             log.warning("A run waits for room on the disk", extra={"thread_id": thread.id})
             return
@@ -151,117 +160,102 @@ class Runs:
             reason = "The agent failed. The daemon's log has the cause."
         async with thread.lock:
             if thread.run:
-                await self._end(thread, status, reason, keep_queue=True)
+                await self._cut_short(thread, status, reason, "kept")
 
     async def _work(self, thread: Thread) -> None:
-        model = await self._admit_model(thread)
-        setup = await setup_of(thread, self.models, thread.current_run().revision)
-        await _waiting_for_room(thread, thread.ensure_sandbox)
+        """Work until the run has finished, or must wait for a request to be answered."""
+        model = await self._bind_model(thread)
+        config = await load_config(thread, self.models, thread.current_run().revision)
+        await _retry_while_full(thread, thread.ensure_sandbox)
         await self.models.find_abilities(model)
-        loop = Loop(thread, setup, model, self.models, self._briefing, self.tasks)
+        stepper = ModelStepper(thread, self.models, model)
+        loop = AgentLoop(thread, config, stepper, self._briefing, self.tasks)
         while True:
-            await _waiting_for_room(thread, loop.work)
-            async with thread.lock:  # So that no message or answer comes between look and leap.
+            await _retry_while_full(thread, loop.work)
+            async with thread.lock:  # No message or answer may arrive between check and action.
                 if thread.history.requests:
                     del self._drivers[thread]
                     return await self.advance(thread)
                 if thread.history.answered and not inbox.steering(thread):
                     del self._drivers[thread]
-                    await self._finish(thread, setup.spec.learning == "automatic")
-                    if not thread.row["summary"]:
-                        self.tasks.start(
-                            "name a thread", titles.describe(thread, self.models, model)
-                        )
+                    await self._finish(thread, model, config.spec.learning == "automatic")
                     return await self.advance(thread)
 
-    async def _finish(self, thread: Thread, learns: bool) -> None:
-        run = replace(thread.current_run(), status="finished", ended_at=now())
-        await thread.commit(
-            run=run, then=lambda db: learning.release(db, thread.workspace, run.id, learns)
-        )
-        self._ended(thread)
-
-    def _ended(self, thread: Thread) -> None:
-        if thread.row["project"] and self.on_end:
-            self.tasks.start("let a project's next run work", self.on_end(thread))
-
-    async def _admit_model(self, thread: Thread) -> str:
+    async def _bind_model(self, thread: Thread) -> str:
+        """Load and return the run's model. A thread's first run binds it to the model's family."""
         if not (model := thread.current_run().model):
             raise Invalid(NO_MODEL)
-        await self.check_model(thread, model)
+        check_family(thread, model)
+        await self.models.load(model)
         if not thread.row["family"]:
             async with thread.lock:
                 await thread.commit(row={"family": family_of(model)})
         return model
 
-    async def check_model(self, thread: Thread | None, model: str) -> None:
-        if thread and (family := thread.row["family"]) not in (None, family_of(model)):
-            raise Conflict(f"This thread is bound to {family} models, so it cannot use {model}.")
-        await self.models.load(model)
+    async def _finish(self, thread: Thread, model: str, auto_accept: bool) -> None:
+        """End a run that went well. Its suggestions wait for a person unless `auto_accept`."""
+        run = replace(thread.current_run(), status="finished", ended_at=now())
+        await thread.commit(
+            run=run, then=lambda db: learning.release(db, thread.workspace, run.id, auto_accept)
+        )
+        self.tasks.start("resume a project's runs", self._resume_project(thread))
+        if not thread.row["summary"]:
+            self.tasks.start("name a thread", titles.describe(thread, self.models, model))
+
+    async def _resume_project(self, ended: Thread) -> None:
+        """Let the next run in the thread's project, if any, work now that this thread's is over."""
+        if ended.row["project"]:
+            for id in await open_requests.active_in_project(ended):
+                await self.resume(ended.workspace, id)
 
     async def _keep_time(self, thread: Thread, driver: asyncio.Task[None]) -> None:
-        """The time spent is saved now and then, so that time without a server does not count."""
+        """Stop the run at its timeout, and store the time spent now and then.
+
+        After a restart the count goes on from the stored time, so downtime is not part of it.
+        """
         while True:
             async with thread.lock:
                 if self._drivers.get(thread) is not driver:
-                    return
+                    return None
                 run = thread.current_run()
                 if (left := run.timeout_minutes * 60 - run.seconds) <= 0:
                     reason = f"It reached its timeout of {run.timeout_minutes:g} minutes."
-                    await self.stop(thread, reason, keep_queue=True, status="timed_out")
-                    return
+                    return await self.stop(thread, reason, "kept", status="timed_out")
                 if thread.run and run.seconds - thread.run.seconds >= _HEARTBEAT_SECONDS:
                     with suppress(DiskFull):
                         await thread.commit(run=run)
             await asyncio.wait([driver], timeout=min(left, _HEARTBEAT_SECONDS))
 
     async def stop(
-        self, thread: Thread, reason: str, keep_queue: bool | None, status: RunStatus = "stopped"
+        self, thread: Thread, reason: str, queue: QueueAfter, status: RunStatus = "stopped"
     ) -> None:
-        """With None, waiting messages go on waiting."""
+        """Stop the thread's run at once. If it has none, nothing changes, not even the queue."""
         if driver := self._drivers.get(thread):
-            driver.cancel()  # It commits only under the lock, which we hold.
+            driver.cancel()  # The driver commits only under the lock, which the caller holds.
             await asyncio.wait([driver])
         if thread.run:
-            await self._end(thread, status, reason, keep_queue)
+            await self._cut_short(thread, status, reason, queue)
 
-    async def _end(
-        self, thread: Thread, status: RunStatus, reason: str, keep_queue: bool | None
+    async def _cut_short(
+        self, thread: Thread, status: RunStatus, reason: str, queue: QueueAfter
     ) -> None:
+        """End an unfinished run and its command. What had been said and printed is stored."""
         self._drivers.pop(thread, None)
-        notes, outputs, live = list[NewEvent](), {}, thread.live
-        said = NO_MODEL if reason == NO_MODEL else live.text if live and live.kind == "text" else ""
-        if said.strip():
-            reply = Reply(
-                [{"type": "text", "text": said}] * (said != NO_MODEL), cut=said != NO_MODEL
-            )
-            kind, data = reply_note(reply, thread.last_event)
-            notes.append((kind, data | {"text": said}))
+        events, live = [], thread.live
+        if reason == NO_MODEL:  # People see this as a reply. Without parts, no model ever does.
+            events.append(reply_event(Reply(), NO_MODEL, thread.last_event))
+        elif live and live.kind == "text" and live.text.strip():
+            so_far = Reply([{"type": "text", "text": live.text}], cut=True)
+            events.append(reply_event(so_far, live.text, thread.last_event))
+        outputs = {}
         call = next(iter(thread.history.calls.values()), None)
         if call and (output := await code.abort(thread, call)):
             outputs[call.key] = output
-        notes += settling(thread, outputs, reason)
-        state = "kept" if keep_queue else "removed"
-        queue = [] if keep_queue is None else [replace(m, state=state) for m in thread.inbox]  # type: ignore[arg-type]
+        events += closing_events(thread, outputs, reason)
+        messages = [] if queue == "unchanged" else [replace(m, state=queue) for m in thread.inbox]
         run = replace(thread.current_run(), status=status, reason=reason, ended_at=now())
         thread.live = None
-        await inbox.save(thread, queue, *notes, run=run)
-        self._ended(thread)
+        await inbox.save(thread, messages, *events, run=run)
+        self.tasks.start("resume a project's runs", self._resume_project(thread))
         if call:
-            save_files(thread, self.tasks)
-
-    async def send_now(self, thread: Thread, id: str, by: str) -> None:
-        message = inbox.get(thread, id)
-        await self.stop(thread, f"{by} sent another message.", keep_queue=None)
-        await self._start(thread, message)
-        await self.advance(thread)
-
-    async def compact(self, thread: Thread) -> None:
-        """Without the lock. In a run it is done before the next step."""
-        if thread.run:
-            thread.compact_soon = True
-        elif model := (await setup_of(thread, self.models)).model:
-            window = (await self.models.find_abilities(model)).window
-            await compaction.compact(thread, self.models, model, window)
-        else:
-            raise Invalid(NO_MODEL)
+            start_checkpoint(thread, self.tasks)

@@ -1,4 +1,4 @@
-"""Threads name themselves: at once from the first message, and later with the model's help."""
+"""Names threads: at once from the first message, and later with the model's help."""
 
 import textwrap
 from contextlib import suppress
@@ -24,19 +24,22 @@ class _Description(BaseModel):
 
 
 def quick_title(text: str) -> str:
+    """Return the start of the text, as one line of at most 60 characters."""
     line = " ".join(text[:200].split())
     return line if len(line) <= 60 else textwrap.wrap(line, 59)[0] + "…"
 
 
 async def describe(thread: Thread, models: Models, model: str) -> None:
-    """If it fails, the next run that finishes tries again."""
+    """Have the model write the thread's summary, tags and title. A person's title stays.
+
+    A failure is ignored, as the next run that finishes tries again.
+    """
     turns = thread.history.turns
     excerpt = "".join(as_text(turn)[:1500] for turn in dict.fromkeys([*turns[:1], *turns[-1:]]))
     with suppress(ModelFailed, ValidationError, NotFound):
-        text = (
-            await models.ask(model, _INSTRUCTIONS, [Turn("user", 0, excerpt)], max_tokens=2000)
-        ).text
-        found = _Description.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
+        reply = await models.ask(model, _INSTRUCTIONS, [Turn("user", 0, excerpt)], max_tokens=2000)
+        json = reply.text[reply.text.find("{") : reply.text.rfind("}") + 1]
+        found = _Description.model_validate_json(json)
         async with thread.lock:
             row = {"summary": found.summary[:1000], "tags": [tag[:40] for tag in found.tags[:5]]}
             if found.title.strip() and not thread.row["named_by_person"]:

@@ -7,10 +7,11 @@ from sandboxd_agent.records import Run
 
 
 class LimitReached(Exception):
-    """The text is the run's `reason`."""
+    """The run may take no more steps. The message becomes the run's `reason`."""
 
 
 def charged(run: Run, *replies: Reply) -> Run:
+    """Return the run with the tokens and the cost of these replies added."""
     costs = [cost for cost in (run.cost, *(reply.cost for reply in replies)) if cost is not None]
     return replace(
         run,

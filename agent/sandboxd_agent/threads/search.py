@@ -23,7 +23,7 @@ def terms_of(words: str) -> list[str]:
 
 
 def find(
-    db: Connection, workspace: str, words: str, skip: int, limit: int, **only: str | None
+    db: Connection, /, workspace: str, words: str, skip: int, limit: int, **only: str | None
 ) -> list[ThreadInfo]:
     """Return the threads that have each word in their title, summary, tags or transcript.
 

@@ -8,6 +8,7 @@ from sandboxd import errors
 from tests.harness import until
 from tests.harness.provider import MODELS, Step, call, run, with_model
 from tests.harness.watching import finish, texts, wait_for
+from tests.services.test_access import member
 
 each_format = pytest.mark.parametrize("name", MODELS)
 
@@ -147,6 +148,16 @@ def test_a_new_domain_makes_the_run_wait(agent, thread, model, web):
     wait_for(thread, "run", "finished")
     assert "hello from" in model.heard and f"b.test:{web.port} is allowed. Retry" in model.heard
     assert model.heard.count("Retry what") == 1  # The first connection was held, and went through.
+
+
+def test_the_audit_log_names_who_answered_a_request(agent, thread, model, web):
+    model.will(run(f"curl -s a.test:{web.port}"))
+    thread.send("Go.")
+    assert thread.wait().status == "waiting"
+    member(agent, "runner", member="ada").thread(thread.id).answer(thread.requests()[0])
+    wait_for(thread, "run", "finished")
+    log = agent.client.sandbox(thread.id).network.log()
+    assert [entry.by for entry in log if entry.verdict == "granted"] == ["ada"]
 
 
 def test_a_grant_that_comes_between_a_timeout_and_its_result_is_told(agent, thread, model, web):

@@ -1,13 +1,14 @@
-"""The agent loop. Its state is in the thread's events, so it can be begun again anywhere."""
+"""The agent loop. Its state is in the thread's events, so it can resume at any point."""
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from sandboxd.errors import ConnectionFailed, Full, SandboxdError, suggestion
 from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
-from sandboxd_agent.models import ModelFailed, Models
+from sandboxd_agent.models import ModelFailed
 from sandboxd_agent.threads.characters import well_formed
 from sandboxd_agent.threads.history import ToolCall
 from sandboxd_agent.threads.thread import NewEvent, Thread
@@ -15,13 +16,13 @@ from sandboxd_agent.threads.tokens import characters_for
 from sandboxd_agent.tools import Outcome, ToolUse
 from sandboxd_agent.tools.people import NeedsAnswer
 
-from . import inbox, usage, waiting
+from . import inbox, open_requests, usage
 from .briefing import Briefing
-from .run_setup import Setup, setup_of
-from .thinking import Thinker
+from .model_step import ModelStepper
+from .run_config import RunConfig, load_config
 
 _LONGEST_RESULT = 30_000
-_REMARK_EVERY, _MAX_FAILURES = 3, 10
+_WARN_EVERY, _MAX_FAILURES = 3, 10
 _QUICK_SECONDS = 0.5  # A command gets this long even when a message is waiting.
 _UNKNOWN = (
     "[The server restarted during this call, so it is not known whether it took effect. It was"
@@ -35,97 +36,108 @@ _FAILS_AGAIN = (
 _SAME_AGAIN = "That same call has now given the same result {} times. Use the result and go on."
 
 
-def result_note(call: ToolCall, outcome: Outcome) -> NewEvent:
+def result_event(call: ToolCall, outcome: Outcome) -> NewEvent:
     data = {"call": call.key, "name": call.name, "text": outcome.text, "error": outcome.error}
-    commands = {"commands": outcome.commands} if outcome.commands else {}
-    return "result", data | {"images": outcome.images} | commands
+    if outcome.commands:
+        data["commands"] = outcome.commands
+    return "result", data | {"images": outcome.images}
 
 
-class Loop:
-    def __init__(
-        self,
-        thread: Thread,
-        setup: Setup,
-        model: str,
-        models: Models,
-        briefing: Briefing,
-        tasks: Tasks,
-    ) -> None:
-        self.thread, self.setup, self._models = thread, setup, models
-        self._briefing, self._tasks = briefing, tasks
-        self._thinker = Thinker(thread, models, model)
+@dataclass
+class AgentLoop:
+    """Lets the model reply, and makes its calls, within one run."""
+
+    thread: Thread
+    config: RunConfig
+    stepper: ModelStepper
+    briefing: Briefing
+    tasks: Tasks
 
     async def work(self) -> None:
-        """Until the model has answered, or a person is needed."""
+        """Work until the model has answered, or the run has an open request."""
         thread, history = self.thread, self.thread.history
-        await self._take_in_messages()
+        await self._prepare_files()
         while not history.requests:
             if history.calls:
                 await self._call(next(iter(history.calls.values())))
                 continue
-            if await inbox.steer(thread, self._briefing, self.setup):
-                await self._take_in_messages()
-                await self._review_tools()
+            async with thread.lock:
+                if steering := inbox.steering(thread):
+                    run, memories = thread.current_run(), self.config.memories
+                    await inbox.deliver(thread, self.briefing, memories, steering, run)
+            if steering:
+                await self._prepare_files()
+                await self._offer_new_tools()
             elif history.answered:
                 break
             if history.repeats.most_failures >= _MAX_FAILURES:
                 raise ModelFailed(f"The model made the same failing call {_MAX_FAILURES} times.")
             usage.check_limits(thread.current_run())
-            await self._thinker.step(self.setup)
+            await self.stepper.step(self.config)
         await thread.wait_for_checkpoint()
 
-    async def _take_in_messages(self) -> None:
-        """Place their sources, and save the files as people have left them."""
+    async def _prepare_files(self) -> None:
+        """Place new messages' sources, and checkpoint the files as people have left them."""
         thread = self.thread
         after = thread.history.latest_input
-        with suppress(OSError):  # The agent may have put something in their way.
-            await self._briefing.sources.place(thread)
+        with suppress(OSError):  # The agent may have put something in the sources' way.
+            await self.briefing.sources.place(thread)
         await thread.wait_for_checkpoint()
-        if not thread.history.calls:  # Or a command may be running, and its end will be saved.
-            save_files(thread, self._tasks, after)
+        if not thread.history.calls:  # An open call may be running. Its end takes a checkpoint.
+            start_checkpoint(thread, self.tasks, after)
 
-    async def _review_tools(self) -> None:
-        """Offer the tools that have become useful. All else stays as the run began."""
-        fresh = await setup_of(self.thread, self._models, self.setup.revision)
-        self.setup = self.setup.offering_also(fresh)
+    async def _offer_new_tools(self) -> None:
+        """Offer the tools that have become useful. Nothing else changes during a run."""
+        fresh = await load_config(self.thread, self.stepper.models, self.config.revision)
+        self.config = self.config.offering_also(fresh)
 
     async def _call(self, call: ToolCall) -> None:
-        thread, tool = self.thread, self.setup.tools.get(call.name)
+        """Make one call and store its result, or open the request that it must wait for."""
+        thread, tool = self.thread, self.config.tools.get(call.name)
         await thread.wait_for_checkpoint()
         try:
-            outcome = await self._outcome(call)
+            outcome = await self._run_tool(call)
         except NeedsAnswer as need:
-            await waiting.ask(thread, call.key, *need.args)
+            async with thread.lock:
+                await open_requests.commit(
+                    thread, open_requests.request_event(call.key, *need.args)
+                )
             return
         except (ConnectionFailed, Full):
             raise
         except (SandboxdError, OSError, ValueError) as error:
             outcome = Outcome(f"[{error}]", error=True)
-        outcome.text = await self._fit(call, well_formed(outcome.text))
+        outcome.text = await self._shorten(call, well_formed(outcome.text))
         async with thread.lock:
             if outcome.hosts:
-                await waiting.sync_network(thread, outcome.hosts)
-            await thread.commit(*self._notes(call, outcome), row=outcome.row, also=outcome.also)
+                await open_requests.sync_network(thread, outcome.hosts)
+            events = self._ending_events(call, outcome)
+            await thread.commit(*events, row=outcome.row, also=outcome.also)
         if outcome.events or outcome.commands:
-            await self._review_tools()
+            await self._offer_new_tools()
         if tool and tool.writes:
-            save_files(thread, self._tasks)
+            start_checkpoint(thread, self.tasks)
 
-    def _notes(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
-        """The events that end a call."""
+    def _ending_events(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
+        """Return the events that end a call: its result, and what follows from it."""
         history = self.thread.history
         for host in history.allowed_during_call:
             outcome.text += f"\n[A person allowed {host} while this ran.]"
-        notes = [result_note(call, outcome), *outcome.events, *self._remarks(call, outcome)]
+        events = [
+            result_event(call, outcome),
+            *outcome.events,
+            *self._warn_of_repeats(call, outcome),
+        ]
         if outcome.commands.get(call.command_id):  # The calls after it may count on its work.
             later = [other for other in history.calls.values() if other is not call]
-            notes += [result_note(other, Outcome(_NOT_MADE, error=True)) for other in later]
-        return notes
+            events += [result_event(other, Outcome(_NOT_MADE, error=True)) for other in later]
+        return events
 
-    async def _outcome(self, call: ToolCall) -> Outcome:
+    async def _run_tool(self, call: ToolCall) -> Outcome:
+        """Run the tool if the call is allowed. A `ValueError` is a message for the model."""
         thread, answer = self.thread, self.thread.history.answers.get(call.key)
-        if not (tool := self.setup.tools.get(call.name)):
-            offered = [offer.name for offer in self.setup.offers]
+        if not (tool := self.config.tools.get(call.name)):
+            offered = [offer.name for offer in self.config.offers]
             raise ValueError(f"No such tool. {suggestion(call.name, offered)}")
         if tool.mode == "ask" and not answer:
             raise NeedsAnswer("approval", f"{call.name} {call.arguments}")
@@ -136,15 +148,15 @@ class Loop:
         if not tool.repeatable:
             async with thread.lock:
                 await thread.commit(("call_started", {"call": call.key}))
-        setup, library = self.setup, self._briefing.library
-        use = ToolUse(thread, call, setup.memories, setup.skills, library, self._wait_until_due)
+        config, library = self.config, self.briefing.library
+        use = ToolUse(thread, call, config.memories, config.skills, library, self._wait_until_due)
         return await tool.run(use, call.arguments)
 
     async def _wait_until_due(self, seconds: float | None) -> None:
-        """Returns when the model should stop waiting for a command."""
+        """Return when the model should stop waiting for a command. See `ToolUse.wait_until_due`."""
         thread = self.thread
         if seconds is None:
-            seconds = self._models.settings.command_wait_seconds
+            seconds = self.stepper.models.settings.command_wait_seconds
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds) as patience:
                 await asyncio.sleep(_QUICK_SECONDS)
@@ -156,35 +168,40 @@ class Loop:
                     elif patience.when() is None:
                         patience.reschedule(asyncio.get_running_loop().time() + seconds)
 
-    def _remarks(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
-        """Tell a model that goes round in circles."""
+    def _warn_of_repeats(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
+        """Return a note for a model that keeps making the same call, or nothing."""
         times = self.thread.history.repeats.count(call, outcome.text, outcome.error) + 1
-        if outcome.error and times % _REMARK_EVERY == 0:
+        if outcome.error and times % _WARN_EVERY == 0:
             return [("note", {"text": _FAILS_AGAIN.format(times)})]
-        if times == _REMARK_EVERY:
+        if times == _WARN_EVERY:
             return [("note", {"text": _SAME_AGAIN.format(times)})]
         return []
 
-    async def _fit(self, call: ToolCall, text: str) -> str:
-        window, where = (await self._thinker.abilities()).window, ""
+    async def _shorten(self, call: ToolCall, text: str) -> str:
+        """Cut the middle out of a result that is too long, and put the whole in the sandbox."""
+        window = (await self.stepper.abilities()).window
         most = min(_LONGEST_RESULT, characters_for(window / 10, text[: 2 * _LONGEST_RESULT]))
+        path, where = f"/tmp/results/{call.key}.txt", ""
         if len(text) > most:
             with suppress(SandboxdError, OSError):
-                await self.thread.box.files.write(path := f"/tmp/results/{call.key}.txt", text)
+                await self.thread.box.files.write(path, text)
                 where = f" The whole is in {path}."
         return both_ends(text, most, where)
 
 
-def save_files(thread: Thread, tasks: Tasks, after: int | None = None) -> None:
-    """Take a checkpoint while the model thinks. It stands for the events from `after` on."""
-    thread.saving = tasks.start(
-        "take a checkpoint", _checkpoint(thread, after or thread.last_event)
-    )
+def start_checkpoint(thread: Thread, tasks: Tasks, after: int | None = None) -> None:
+    """Begin a checkpoint in the background, so that it is taken while the model thinks.
+
+    A fork from the event `after` (by default the latest) or a later one gets its files.
+    """
+    work = _take_checkpoint(thread, after or thread.last_event)
+    thread.saving = tasks.start("take a checkpoint", work)
 
 
-async def _checkpoint(thread: Thread, after: int) -> None:
-    """So that a fork from any event since the last one gets the files of that time."""
-    made, data = None, dict[str, Any](after=after, id=None)
+async def _take_checkpoint(thread: Thread, after: int) -> None:
+    """Take a checkpoint. Store an event that names it, if it is new, or says why it failed."""
+    made = None
+    data: dict[str, Any] = {"after": after, "id": None}
     try:
         made = await thread.box.checkpoints.take("agent", if_changed=True, automatic=True)
         data["id"] = made.id

@@ -17,11 +17,11 @@ from sandboxd_agent.models import (
 from sandboxd_agent.threads.history import Turn, with_latest_images
 from sandboxd_agent.threads.thread import NewEvent, Thread
 
-from . import compaction, usage
-from .run_setup import TOOLS, Setup
+from . import compaction, toolset, usage
+from .run_config import RunConfig
 
-# Within what any provider takes in one request: Gemini 20 MB, Anthropic 32 MB and 100 images.
 _IMAGE_BYTES, _IMAGE_COUNT = 16_000_000, 100
+"""These fit in one request to any provider: Gemini takes 20 MB, Anthropic 32 MB and 100 images."""
 _MAX_UNUSABLE, _MAX_OVERFLOWS = 4, 3
 
 _NO_IMAGES = "An image is left out here, because this model could not take it."
@@ -34,61 +34,68 @@ _CUT_CALL = (
 )
 
 
-def reply_note(reply: Reply, heard: int, tokens: int = 0) -> NewEvent:
-    data = {"text": reply.text, "parts": reply.parts, "cut": reply.cut, "origin": reply.origin}
+def reply_event(reply: Reply, text: str, heard: int, tokens: int = 0) -> NewEvent:
+    """Return the event that stores a reply. People see `text`, and the model the reply's parts.
+
+    `heard` is the last event that the model had been sent. `tokens` is the size of the
+    conversation as the provider counted it, or 0 if that is not known.
+    """
+    data = {"text": text, "parts": reply.parts, "cut": reply.cut, "origin": reply.origin}
     return "reply", data | {"heard": heard, "tokens": tokens, "nonce": f"-{secrets.token_hex(3)}"}
 
 
-class Thinker:
-    """Takes a run's steps. It remembers only what is safe to forget in a restart."""
+class ModelStepper:
+    """Takes a run's steps, one reply each. It remembers only what a restart can safely forget."""
 
     def __init__(self, thread: Thread, models: Models, model: str) -> None:
-        self._thread, self._models, self._model = thread, models, model
+        self._thread, self.models, self._model = thread, models, model
         self._unusable = 0
-        """Replies in a row that were empty or cut off."""
+        """How many replies in a row were empty or cut off."""
         self._summary_failed = False
         self._refused_tools: set[str] = set()
         self._last_request: tuple[Turn, int] | None = None
-        """Its first turn, and its size as the server counted it."""
+        """The last request's first turn, and the request's tokens as the server counted them."""
 
     async def abilities(self) -> Abilities:
-        return await self._models.abilities(self._model)
+        return await self.models.abilities(self._model)
 
-    async def step(self, setup: Setup) -> None:
+    async def step(self, config: RunConfig) -> None:
+        """Get one reply from the model, and store it. `ModelFailed` means the run cannot go on."""
         thread = self._thread
         await self._limit_images()
-        await self._compact_if_full(setup)
+        await self._compact_if_full(config)
         overflows = 0
         while True:
             try:
-                heard, reply, notes = await self._ask(setup)
-                break
+                heard, reply, events = await self._ask(config)
+                return await self._store(config, heard, reply, events)
             except WindowExceeded:
                 overflows += 1
                 if overflows > _MAX_OVERFLOWS:
                     raise
                 # The window may be smaller than is known, but it is no larger than this request.
-                window = min(await self._window(setup), setup.tokens + thread.history.tokens)
-                await compaction.compact(thread, self._models, self._model, window, must=True)
-        await self._store(setup, heard, reply, notes)
+                window = min(await self._window(config), config.tokens + thread.history.tokens)
+                await compaction.compact(thread, self.models, self._model, window, must=True)
 
-    async def _window(self, setup: Setup) -> int:
+    async def _window(self, config: RunConfig) -> int:
+        """Return the model's window, or fail if it leaves too little room for a conversation."""
         window = (await self.abilities()).window
-        if setup.tokens > 0.75 * window:
+        if config.tokens > 0.75 * window:
             raise ModelFailed(
                 f"The model's window is {window:,} tokens, and the instructions and tools alone"
-                f" take about {setup.tokens:,}. Give the model a larger window (Ollama:"
+                f" take about {config.tokens:,}. Give the model a larger window (Ollama:"
                 " OLLAMA_CONTEXT_LENGTH; llama.cpp: --ctx-size), or the agent fewer tools."
             )
         return window
 
     async def _limit_images(self) -> None:
+        """Leave out of the context the images that the model cannot see, or has no room for."""
         history = self._thread.history
         sizes = [len(image["base64"]) for turn in history.turns for image in turn.images]
         if sizes and not (await self.abilities()).sees_images:
             keep, note = 0, _NO_IMAGES
         elif (fitting := _fitting(sizes)) < len(sizes):
-            # Half go at once, as each change to old turns empties the provider's cache.
+            # Half of them go at once, as each change to old turns empties the provider's cache.
             unseen = _image_count(history.unanswered)
             keep, note = min(fitting, max(unseen, fitting // 2)), _OLD_IMAGES
         else:
@@ -96,32 +103,35 @@ class Thinker:
         async with self._thread.lock:
             await self._thread.commit(("images_left_out", {"keep": keep, "text": note}))
 
-    async def _compact_if_full(self, setup: Setup) -> None:
-        thread, window = self._thread, await self._window(setup)
-        async with thread.compacting:  # Someone may have asked for it just before this run.
+    async def _compact_if_full(self, config: RunConfig) -> None:
+        """Compact the context if it is nearly full, or if a person has asked for that."""
+        thread, window = self._thread, await self._window(config)
+        async with thread.compacting:  # A compaction from before this run may still be under way.
             used = thread.history.tokens
-        room = window - setup.tokens
+        room = window - config.tokens
         # Where the tools take most of the window, a summary must not be due at every step.
-        full = used > max(setup.compact_at * window - setup.tokens, room / 2)
+        full = used > max(config.compact_at * window - config.tokens, room / 2)
         must = used > 0.9 * room
         if thread.compact_soon or (full and (must or not self._summary_failed)):
             thread.compact_soon, self._summary_failed = False, True
             with suppress(compaction.NoSummary):  # There is still room to go on without one.
-                await compaction.compact(thread, self._models, self._model, window, must)
+                await compaction.compact(thread, self.models, self._model, window, must)
                 self._summary_failed = False
 
-    async def _ask(self, setup: Setup) -> tuple[int, Reply, list[NewEvent]]:
-        """The last event that the model heard, its reply, and what had to be left out for it.
+    async def _ask(self, config: RunConfig) -> tuple[int, Reply, list[NewEvent]]:
+        """Ask the model. If the provider rejects a tool or images, ask again without them.
 
-        Whatever in a request the provider rejects would be in every later request too.
+        They would otherwise be in every later request too. Return the last event that the model
+        was sent, its reply, and the events that record which images were left out.
         """
         thread, history = self._thread, self._thread.history
-        heard, turns, notes = thread.last_event, list(history.turns), list[NewEvent]()
-        sent = turns
+        heard = thread.last_event
+        sent = turns = list(history.turns)
+        events: list[NewEvent] = []
         while True:
-            offers = [offer for offer in setup.offers if offer.name not in self._refused_tools]
+            offers = [offer for offer in config.offers if offer.name not in self._refused_tools]
             try:
-                return heard, await self._request(setup, sent, offers), notes
+                return heard, await self._request(config, sent, offers), events
             except Rejected as error:
                 if name := _blamed_tool(str(error), offers):
                     self._refused_tools.add(name)
@@ -132,40 +142,46 @@ class Thinker:
                     keep = unseen if 0 < unseen < count else count // 2
                     note = _OLD_IMAGES if keep else _NO_IMAGES
                     sent = with_latest_images(turns, keep, note)
-                    notes = [("images_left_out", {"keep": keep, "text": note})]
+                    events = [("images_left_out", {"keep": keep, "text": note})]
                 else:
                     raise
 
-    async def _request(self, setup: Setup, turns: list[Turn], offers: list[ToolOffer]) -> Reply:
+    async def _request(
+        self, config: RunConfig, turns: list[Turn], offers: list[ToolOffer]
+    ) -> Reply:
+        """Send one request. Raise `WindowExceeded` if the server seems to have cut it silently."""
         thread, abilities = self._thread, await self.abilities()
         most = None
-        if abilities.truncates:  # Past its window, it would forget the start and write on.
-            most = max(256, abilities.window - setup.tokens - thread.history.tokens)
-        reply = await self._models.ask(
-            self._model, setup.instructions, turns, offers, lambda t: thread.show("text", t), most
+        if abilities.truncates:  # Past its window, the model would forget the start and write on.
+            most = max(256, abilities.window - config.tokens - thread.history.tokens)
+        reply = await self.models.ask(
+            self._model, config.instructions, turns, offers, lambda t: thread.show("text", t), most
         )
-        abilities = await self.abilities()  # A server that was down may have told them by now.
+        abilities = await self.abilities()  # A server that was down may have reported them by now.
         if abilities.truncates and reply.input_tokens:
             last, self._last_request = self._last_request, (turns[0], reply.input_tokens)
             shrank = last and last[0] is turns[0] and reply.input_tokens < last[1]
-            may_overflow = setup.tokens + thread.history.tokens > abilities.window / 2
+            may_overflow = config.tokens + thread.history.tokens > abilities.window / 2
             if (shrank and may_overflow) or reply.input_tokens >= abilities.window:
                 thread.show("text", None)
                 raise WindowExceeded("its server cut the request.")
         return reply
 
-    async def _store(self, setup: Setup, heard: int, reply: Reply, notes: list[NewEvent]) -> None:
+    async def _store(
+        self, config: RunConfig, heard: int, reply: Reply, events: list[NewEvent]
+    ) -> None:
+        """Store the reply and its cost. Raise `ModelFailed` afterwards if it ends the run."""
         thread, failure = self._thread, None
         if reply.refusal:
-            kind, data = reply_note(replace(reply, parts=[]), heard)
-            notes += [(kind, data | {"text": reply.text}), ("refused", {"text": reply.refusal})]
+            events.append(reply_event(replace(reply, parts=[]), reply.text, heard))
+            events.append(("refused", {"text": reply.refusal}))
             failure = (
                 f"The provider refused to answer ({reply.refusal}). What it was answering is now"
                 " left out of the model's context, so that the thread can go on."
             )
         else:
-            counted = reply.input_tokens + reply.output_tokens - setup.tokens
-            notes.append(reply_note(reply, heard, max(0, counted)))
+            counted = reply.input_tokens + reply.output_tokens - config.tokens
+            events.append(reply_event(reply, reply.text, heard, max(0, counted)))
             advice = _advice(reply)
             has_calls = any(part["type"] == "call" for part in reply.parts)
             self._unusable = self._unusable + 1 if advice and not has_calls else 0
@@ -173,16 +189,16 @@ class Thinker:
                 how = "cut off at its limit on output" if reply.cut else "empty or unreadable"
                 failure = f"The model's last {_MAX_UNUSABLE} replies were {how}."
             elif advice:
-                notes.append(("note", {"text": advice}))
+                events.append(("note", {"text": advice}))
         async with thread.lock:
             run = usage.charged(thread.current_run(), reply)
-            await thread.commit(*notes, run=replace(run, steps=run.steps + 1))
+            await thread.commit(*events, run=replace(run, steps=run.steps + 1))
             if failure:
                 raise ModelFailed(failure)
 
 
 def _advice(reply: Reply) -> str | None:
-    """What to tell a model whose reply cannot stand as it is."""
+    """Return what to tell the model if its reply was cut off or empty, or else None."""
     if reply.cut:
         return _CUT_CALL.format(reply.cut_call) if reply.cut_call else _CUT_TEXT
     return None if reply.parts else _EMPTY
@@ -193,7 +209,7 @@ def _image_count(turns: list[Turn]) -> int:
 
 
 def _fitting(sizes: list[int]) -> int:
-    """How many of the last images of these sizes fit in a request."""
+    """Return how many of the last images of these sizes fit in a request."""
     count, total = 0, 0
     for size in reversed(sizes[-_IMAGE_COUNT:]):
         total += size
@@ -204,10 +220,10 @@ def _fitting(sizes: list[int]) -> int:
 
 
 def _blamed_tool(error: str, offers: list[ToolOffer]) -> str | None:
-    """The connection's tool that a provider's error names, by its place or by its name."""
+    """Return the connection's tool that a provider's error names, by its index or its name."""
     place = re.search(r"(?:tools|declarations)[.\[](\d+)(?!\]\.function_?[dD]ecl)", error)
     for index, offer in enumerate(offers):
         named = re.search(rf"(?<![\w-]){offer.name}(?![\w-])", error)
-        if offer.name not in TOOLS and (named or (place and int(place[1]) == index)):
+        if offer.name not in toolset.BUILT_IN and (named or (place and int(place[1]) == index)):
             return offer.name
     return None
