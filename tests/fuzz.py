@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["sandboxd"]) if __name__ == "__main__" 
     import h11
 
     from sandboxd.egress.approvals import questions
-    from sandboxd.egress.proxy import openings, plain_http
+    from sandboxd.egress.proxy import first_bytes, plain_http
     from sandboxd.egress.proxy.refusal import Refusal
     from sandboxd.egress.rules import names, policy_file
     from sandboxd.errors import Invalid
@@ -41,14 +41,14 @@ SEEDS = [
 
 def parse_all(data):
     """Anything but a parser's own kind of refusal is a fault."""
-    assert openings.protocol(data) in ("tls", "http", "other", None)
+    assert first_bytes.protocol(data) in ("tls", "http", "other", None)
     assert (dns.answer(data, dns.Names()) or data)[:2] == data[:2]
     with suppress(Refusal, Invalid):
-        if request := openings.connect_request(data):
+        if request := first_bytes.connect_request(data):
             names.Target.parse(request[0])
     with suppress(Refusal):
-        if body := openings.client_hello(data):
-            openings.server_names(body)
+        if body := first_bytes.client_hello(data):
+            first_bytes.server_names(body)
     with suppress(Refusal, h11.RemoteProtocolError):
         (connection := h11.Connection(h11.SERVER)).receive_data(data)
         if isinstance(request := connection.next_event(), h11.Request):

@@ -33,18 +33,18 @@ def check(path: Path | None) -> None:
 
     PATH is a policy directory or a file in one, by default the daemon's. This needs no daemon.
     """
-    from sandboxd.egress.approvals.policies import Reading
+    from sandboxd.egress.approvals.policies import PolicyFiles
 
     path = (path or _daemons_directory()).absolute()
     path.stat()
     if path.is_dir():
-        reading = Reading(path)
+        reading = PolicyFiles(path)
         reading.require_good()
         print(f"{len(reading.policies)} policies and {len(reading.bundles)} bundles are good.")
         return
     if path.suffix.lower() != ".toml" or path.name[0] in ".#":
         raise Invalid(f"{path} would be ignored: a policy's file is named NAME.toml.")
-    reading = Reading(path.parent.parent if path.parent.name == "bundles" else path.parent)
+    reading = PolicyFiles(path.parent.parent if path.parent.name == "bundles" else path.parent)
     if problem := reading.problems.get(path):
         raise Invalid(problem)
     print(f"{escape(path)} is good.")

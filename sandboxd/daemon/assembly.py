@@ -106,7 +106,7 @@ async def running(
         stack.push_async_callback(audit.flush)
 
         upstream = UpstreamProxy.parse(settings.upstream_proxy) if settings.upstream_proxy else None
-        permissions, directory = Permissions(policies, grants, audit), Directory()
+        permissions, directory = Permissions(policies, grants), Directory()
         dialler, hold_seconds = Dialler(port, upstream), settings.hold_seconds
         gate = Gate(permissions, questions, audit, dialler, hold_seconds, directory.by_id.get)
         checkpoints = Checkpoints(database, content)
@@ -134,13 +134,13 @@ async def running(
         await sandboxes.load()
         stack.push_async_callback(sandboxes.close)
         stack.push_async_callback(residency.close)
-        permissions.changed()  # The policy files may have changed since the last daemon.
+        gate.review()  # The policy files may have changed since the last daemon.
 
         chores = Tasks()
         stack.push_async_callback(chores.cancel)
         for name, work in (("reconcile", sandboxes.reconcile), ("evict", residency.evict_overdue)):
             chores.start(name, repeat(name, work, settings.reconcile_seconds))
-        chores.start("watch the policies", policies.watch())
+        chores.start("watch the policies", policies.watch(gate.review))
         chores.start("write the audit log", audit.keep_written())
         chores.start("prune the audit log", audit.keep_pruned())
         chores.start("collect unused content", content.collector.keep_running())

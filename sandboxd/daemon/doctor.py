@@ -12,7 +12,7 @@ import uvloop
 
 from sandboxd.config.settings import DaemonSettings
 from sandboxd.config.templates import DEFAULT, Template
-from sandboxd.egress.approvals.policies import Reading
+from sandboxd.egress.approvals.policies import PolicyFiles
 from sandboxd.errors import SandboxdError
 from sandboxd.host import engine, image
 from sandboxd.protocol import discovery
@@ -82,7 +82,7 @@ def _state(state: Path) -> Finding:
 def _policies(settings: DaemonSettings) -> Finding:
     try:
         if settings.policies or settings.policy_directory.exists():
-            Reading(settings.policy_directory).require_good()
+            PolicyFiles(settings.policy_directory).require_good()
     except SandboxdError as error:
         return Finding("problem", "policies", str(error))
     return Finding("ok", "policies", "they can be read")

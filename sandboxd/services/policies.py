@@ -7,6 +7,7 @@ from pydantic import Field
 from sandboxd.access.caller import Caller, takes
 from sandboxd.config.templates import DEFAULT
 from sandboxd.egress.approvals.permissions import Permissions
+from sandboxd.egress.proxy.gate import Gate
 from sandboxd.egress.rules.names import Target
 from sandboxd.protocol.records import Explanation, Page, PolicyFile, PolicyKind, Role, SandboxInfo
 from sandboxd.sandboxes.lifecycle.manager import Sandboxes
@@ -32,6 +33,7 @@ class Edit(Document):
 class PolicyService:
     sandboxes: Sandboxes
     permissions: Permissions
+    gate: Gate
 
     @takes(Role.RUNNER)
     async def choose_policy(self, caller: Caller, thread: Thread, body: Choice) -> SandboxInfo:
@@ -42,7 +44,11 @@ class PolicyService:
         sandbox = await self.sandboxes.open(caller, thread)
         name = self.permissions.check_choice(sandbox.policy, body.name, caller.has(Role.ADMIN))
         await sandbox.use_policy(name)
-        self.permissions.set_learning(sandbox, body.learning)
+        if body.learning:
+            self.permissions.learning.add(sandbox.id)
+        else:
+            self.permissions.learning.discard(sandbox.id)
+        self.gate.review(sandbox)
         return sandbox.info()
 
     @takes(Role.VIEWER)
@@ -59,22 +65,28 @@ class PolicyService:
             name, decision = sandbox.policy, self.permissions.decide(sandbox, target)
         else:
             name = policy or self.sandboxes.templates[DEFAULT].policy
-            decision = self.permissions.decide_for_new_thread(caller.workspace, name, target)
+            decision = self.permissions.decide_for_new_sandbox(caller.workspace, name, target)
         address = str(decision.hosts_entry) if decision.hosts_entry else None
         return Explanation(*target, name, decision.verdict, decision.rule, decision.by, address)
 
     @takes(Role.VIEWER)
     async def list_files(self, caller: Caller, kind: PolicyKind) -> Page[PolicyFile]:
-        return Page(self.permissions.policies.files(kind))
+        """List the policies or the bundles, each with its text and any problem."""
+        files = self.permissions.policies.files
+        return Page([files.describe(kind, name) for name in sorted(files.paths[kind])])
 
     @takes(Role.VIEWER)
     async def read_file(self, caller: Caller, kind: PolicyKind, name: str) -> PolicyFile:
-        return self.permissions.policies.file(kind, name)
+        """Read a policy or a bundle, with the version that an edit of it must name."""
+        return self.permissions.policies.files.describe(kind, name)
 
     @takes(Role.ADMIN)
     async def save_file(
         self, caller: Caller, kind: PolicyKind, name: str, body: Edit, dry_run: bool = False
     ) -> PolicyFile:
-        """Save the file. A broken one is refused, and so is an edit of one that has changed."""
+        """Save a policy or a bundle, unless it is broken or has changed since the edit began."""
         caller.require_host_admin("edit policies, which all workspaces share")
-        return await self.permissions.policies.save(kind, name, body.text, body.version, dry_run)
+        saved = await self.permissions.policies.save(kind, name, body.text, body.version, dry_run)
+        if not dry_run:
+            self.gate.review()
+        return saved

@@ -1,4 +1,7 @@
-"""The policy directory: NAME.toml and bundles/NAME.toml, over those that sandboxd ships."""
+"""Reads, saves and watches the policy directory, which holds NAME.toml and bundles/NAME.toml.
+
+A file there takes the place of the one of the same name that sandboxd ships.
+"""
 
 import asyncio
 import hashlib
@@ -29,8 +32,12 @@ _POLL_SECONDS = 0.2
 _FOLDERS: dict[PolicyKind, str] = {"policies": "", "bundles": "bundles"}
 
 
-class Reading:
-    """The files as they are now. `drafts` stand in for files, to try an edit before it is saved."""
+class PolicyFiles:
+    """The policies and bundles in the directory, as read at one moment.
+
+    `drafts` stand in for files, to try an edit before it is saved. `paths` has every file by kind
+    and name, `policies` and `bundles` the good ones, and `problems` the errors of the others.
+    """
 
     def __init__(self, directory: Path, drafts: dict[Path, bytes] | None = None) -> None:
         self._directory, self._drafts = directory, drafts or {}
@@ -43,6 +50,7 @@ class Reading:
         self.policies = self._read("policies", partial(parse_policy, find_bundle=self._bundle))
 
     def _find(self, folder: str) -> dict[str, Path]:
+        """Return a folder's files by lower-case name, with the shipped ones that it lacks."""
         own: dict[str, Path] = {}
         drafts = [path for path in self._drafts if path.parent == self._directory / folder]
         for path in [*toml_files(self._directory / folder), *drafts]:
@@ -77,14 +85,15 @@ class Reading:
         return self.bundles[name]
 
     def require_good(self) -> None:
+        """Raise `BrokenPolicy` with every problem, if there are any."""
         if self.problems:
             raise BrokenPolicy("\n".join(self.problems.values()))
 
     def describe(self, kind: PolicyKind, name: str) -> PolicyFile:
-        if not (path := self.paths[kind].get(name.lower())):
-            raise NotFound(
-                f"{name!r} is not among the {kind}. {suggestion(name, self.paths[kind])}"
-            )
+        """Return a file's present text and version, and the problem found when it was parsed."""
+        paths = self.paths[kind]
+        if not (path := paths.get(name.lower())):
+            raise NotFound(f"{name!r} is not among the {kind}. {suggestion(name, paths)}")
         content = b""
         with suppress(BrokenPolicy):
             content = self.content(path)
@@ -93,47 +102,45 @@ class Reading:
 
 
 class Policies:
-    """Each policy's last good form."""
+    """The policies in force. When a policy's file breaks, its last good form stays in force."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.on_change: Callable[[], None] = lambda: None
-        self._applied = self._signature()
-        self._reading = Reading(directory)
-        self._reading.require_good()
-        self._good = self._reading.policies
+        self._applied = self._fingerprint()
+        self.files = PolicyFiles(directory)
+        self.files.require_good()
+        self._good = self.files.policies
         self._saving = asyncio.Lock()
 
     def in_force(self, name: str) -> Policy:
+        """Return the policy of this name. If its file is gone, return one that denies all hosts."""
         if policy := self._good.get(name):
             return policy
         source = f"there is no policy {name!r}"
         return Policy(name, source, "deny", deny=(Rule(Pattern("*"), source, allows=False),))
 
     def get(self, name: str) -> Policy:
+        """Return the policy that a person names, or raise `NotFound`."""
         if not (policy := self._good.get(name.strip().lower())):
             raise NotFound(f"There is no policy {name!r}. {suggestion(name, self._good)}")
         return policy
 
-    def files(self, kind: PolicyKind) -> list[PolicyFile]:
-        return [self._reading.describe(kind, name) for name in sorted(self._reading.paths[kind])]
-
-    def file(self, kind: PolicyKind, name: str) -> PolicyFile:
-        return self._reading.describe(kind, name)
-
     async def save(
         self, kind: PolicyKind, name: str, content: bytes, version: str | None, dry_run: bool
     ) -> PolicyFile:
-        """`version` is that of the file which the edit started from, or None for a new one."""
+        """Check a policy or a bundle and, unless this is a `dry_run`, write and load it.
+
+        `version` is that of the file which the edit started from, or None for a new file.
+        """
         name = check_id(name, "name").lower()
         async with self._saving:
-            before = await asyncio.to_thread(Reading, self.directory)
+            before = await asyncio.to_thread(PolicyFiles, self.directory)
             path = before.paths[kind].get(name)
             if version != (before.describe(kind, name).version if path else None):
                 raise Conflict(f"{name!r} {'has changed meanwhile' if version else 'exists'}.")
             if not path or not path.is_relative_to(self.directory):
                 path = self.directory / _FOLDERS[kind] / f"{name}.toml"
-            after = await asyncio.to_thread(Reading, self.directory, {path: content})
+            after = await asyncio.to_thread(PolicyFiles, self.directory, {path: content})
             if problem := after.problems.get(path):
                 raise Invalid(problem)
             if not dry_run:
@@ -145,7 +152,8 @@ class Policies:
                 await self._reload()
             return after.describe(kind, name)
 
-    def _signature(self) -> list[object]:
+    def _fingerprint(self) -> list[object]:
+        """Return a value that changes whenever a file in the directory does."""
         found: list[object] = []
         for folder in _FOLDERS.values():
             with suppress(OSError):
@@ -155,25 +163,28 @@ class Policies:
                         found.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
         return found
 
-    async def watch(self) -> None:
-        """A change must stand still for one round, so that a half-saved file is not applied."""
+    async def watch(self, on_reload: Callable[[], None]) -> None:
+        """Load the files whenever they change and then call `on_reload`, until cancelled.
+
+        A change must look the same in two polls, so that a half-saved file is not applied.
+        """
         last = self._applied
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            before, last = last, self._signature()
+            before, last = last, self._fingerprint()
             if last == before != self._applied:
                 async with self._saving:
                     await self._reload()
+                    on_reload()
 
     async def _reload(self) -> None:
-        self._applied = self._signature()
+        self._applied = self._fingerprint()
         try:
-            reading = await asyncio.to_thread(Reading, self.directory)
+            files = await asyncio.to_thread(PolicyFiles, self.directory)
         except OSError as error:
             log.error("Cannot read the policies, so the last good ones stay in force: %s", error)
             return
-        for problem in reading.problems.values():
+        for problem in files.problems.values():
             log.error("%s The last good policy stays in force.", problem)
-        kept = {name: old for name, old in self._good.items() if name in reading.paths["policies"]}
-        self._reading, self._good = reading, kept | reading.policies
-        self.on_change()
+        kept = {name: old for name, old in self._good.items() if name in files.paths["policies"]}
+        self.files, self._good = files, kept | files.policies

@@ -1,4 +1,7 @@
-"""Plain HTTP. Each request is checked and written anew, so the server reads what we read."""
+"""Forwards unencrypted HTTP.
+
+Each request is parsed, checked and written anew, so the server cannot read it as a different one.
+"""
 
 import asyncio
 import re
@@ -13,10 +16,10 @@ from sandboxd.sandboxes.link.channel import Channel
 from sandboxd.transfer.relay import Flow
 
 from .dialler import Server
-from .gate import Passage
-from .openings import MAX_OPENING
+from .first_bytes import MAX_HEAD
+from .gate import Admission
 from .refusal import Refusal
-from .tunnel import Tunnel
+from .tunnel import run_tunnel
 from .upstream import UpstreamProxy
 
 _ABSOLUTE = re.compile(rb"([a-z]+)://([^/?#]*)(.*)", re.IGNORECASE)
@@ -28,18 +31,22 @@ _HOP_BY_HOP = {
     b"upgrade",
 }
 _READ_SIZE = 64 * 1024
-_BULK = 256 * 1024
+_SPLICE_ABOVE = 256 * 1024
+"""The rest of a response's body is moved inside the kernel if it has more bytes than this."""
 
 Headers = list[tuple[bytes, bytes]]
 
 
 class Peer:
+    """A client or a server with which we exchange HTTP events, counting the bytes."""
+
     def __init__(self, channel: Channel, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.channel = channel
-        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_OPENING)
+        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD)
         self.bytes_in = self.bytes_out = 0
 
     async def next(self) -> object:
+        """Return the next h11 event from the peer."""
         while (event := self.http.next_event()) is h11.NEED_DATA:
             data = await self.channel.receive(_READ_SIZE)
             self.bytes_in += len(data)
@@ -67,13 +74,17 @@ class Peer:
         other.http.send_with_data_passthrough(h11.Data(range(length)))  # type: ignore[arg-type]
 
     def next_cycle(self) -> bool:
+        """Get ready for another request, and return whether the connection can carry one."""
         if reusable := self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
             self.http.start_next_cycle()
         return reusable
 
 
 def route(request: h11.Request, tunnel_to: Target | None) -> tuple[Target, bytes]:
-    """Where a request goes and the path it asks for. All that names a host must agree."""
+    """Return a request's target and path, or raise `Refusal`.
+
+    The URL, the Host header and the tunnel that carries the request must all name one target.
+    """
     headers = dict(request.headers)
     if b"content-length" in headers and b"transfer-encoding" in headers:
         raise Refusal("the request has both Content-Length and Transfer-Encoding", 400)
@@ -98,7 +109,8 @@ def _has_body(request: h11.Request) -> bool:
     return any(name in (b"content-length", b"transfer-encoding") for name, _ in request.headers)
 
 
-def _end_to_end(event: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+def _forwarded_headers(event: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+    """Return the headers to pass on. Of all upgrades, only that to WebSocket is kept."""
     headers = [(n, v) for n, v in event.headers.raw_items() if n.lower() not in _HOP_BY_HOP]
     # After any other upgrade, such as h2c, requests could name hosts that we do not see.
     websocket = dict(event.headers).get(b"upgrade", b"").lower() == b"websocket"
@@ -107,8 +119,8 @@ def _end_to_end(event: h11.Request | h11.Response | h11.InformationalResponse) -
     return headers
 
 
-class Conversation:
-    """A client's requests over one connection."""
+class HttpForwarder:
+    """Forwards the requests of one client connection, and their responses."""
 
     def __init__(self, channel: Channel, tunnel_to: Target | None = None) -> None:
         self._client = Peer(channel, h11.SERVER)
@@ -117,39 +129,40 @@ class Conversation:
         self._path = b""
         self._proxy: UpstreamProxy | None = None
         self.target: Target | None = None
+        """The target of the request that was read last, or None if there are no more."""
 
-    async def advance(self) -> None:
-        """Read the next request. At the end of the connection, `target` becomes None."""
+    async def read_request(self) -> None:
+        """Read the head of the client's next request, and set `target`."""
         self.target = None
         try:
             request = await self._client.next()
         except h11.RemoteProtocolError as error:
-            raise Refusal(
-                "this is not a well-formed HTTP request", error.error_status_hint
-            ) from None
+            status = error.error_status_hint
+            raise Refusal("this is not a well-formed HTTP request", status) from None
         if isinstance(request, h11.Request):
             self._request = request
             self.target, self._path = route(request, self._tunnel_to)
 
-    async def serve(self, passage: Passage, dial: Callable[[], Awaitable[Server]]) -> None:
-        """Forward requests for as long as they are for this passage's target."""
-        while self.target == passage.target:
+    async def serve(self, admission: Admission, dial: Callable[[], Awaitable[Server]]) -> None:
+        """Forward requests for as long as they are for the admitted target, dialling as needed."""
+        while self.target == admission.target:
             dialled = await dial()
             server, self._proxy = Peer(dialled.channel, h11.CLIENT), dialled.proxy
             try:
-                await self._serve_on(passage, server)
+                await self._serve_on(admission, server)
             finally:
-                passage.sent += server.bytes_out
-                passage.received += server.bytes_in
+                admission.sent += server.bytes_out
+                admission.received += server.bytes_in
                 server.channel.close()
 
-    async def _serve_on(self, passage: Passage, server: Peer) -> None:
+    async def _serve_on(self, admission: Admission, server: Peer) -> None:
+        """Forward requests over one connection to the server, for as long as it can be reused."""
         fresh = True
-        while self.target == passage.target and (fresh or server.channel.is_quiet()):
+        while self.target == admission.target and (fresh or server.channel.is_quiet()):
             try:
-                await self._exchange(passage.target, server)
+                await self._exchange(admission.target, server)
             except (h11.ProtocolError, OSError):
-                # On a used connection, closing tells the client to retry, as the server's did.
+                # A server may close a reused connection. Closing ours makes the client retry.
                 if fresh and self._client.http.our_state is h11.SEND_RESPONSE:
                     raise Refusal("the exchange with the server broke off", 502) from None
                 raise ConnectionResetError from None
@@ -158,17 +171,18 @@ class Conversation:
                 self.target = None
                 for peer in (self._client, server):
                     peer.channel.unread = peer.http.trailing_data[0]
-                await Tunnel(passage, server.channel).run(checked=True)
+                await run_tunnel(admission, server.channel, checked=True)
             elif not self._client.next_cycle():
                 self.target = None
             else:
-                await self.advance()
+                await self.read_request()
                 if not server.next_cycle() or server.http.trailing_data[0]:
                     return
 
     async def _exchange(self, target: Target, server: Peer) -> None:
+        """Send the current request to the server, and its response to the client."""
         assert self._request
-        headers = _end_to_end(self._request)
+        headers = _forwarded_headers(self._request)
         authority, path = str(target).removesuffix(":80").encode(), self._path
         if b"host" not in dict(self._request.headers):
             headers.append((b"Host", authority))
@@ -180,7 +194,7 @@ class Conversation:
             await self._upload(server)
             await self._download(server)
             return
-        # Beside the response, which may come before the body has gone: 100 Continue, or a refusal.
+        # A response can come before the whole body has gone: 100 Continue, or an error.
         upload = asyncio.create_task(self._upload(server), name="forward a request's body")
         try:
             await self._download(server)
@@ -189,6 +203,7 @@ class Conversation:
             await asyncio.wait([upload])
 
     async def _upload(self, server: Peer) -> None:
+        """Forward the request's body. If the client breaks off, so does the server connection."""
         try:
             while isinstance(event := await self._client.next(), h11.Data):
                 with suppress(OSError):  # The server may have answered already.
@@ -199,11 +214,11 @@ class Conversation:
             server.channel.interrupt()
 
     async def _download(self, server: Peer) -> None:
+        """Forward any interim responses, and then the final one or a switch of protocols."""
         while isinstance(head := await server.next(), h11.Response | h11.InformationalResponse):
-            headers = _end_to_end(head)
-            await self._client.send(
-                type(head)(status_code=head.status_code, reason=head.reason, headers=headers)
-            )
+            headers = _forwarded_headers(head)
+            copy = type(head)(status_code=head.status_code, reason=head.reason, headers=headers)
+            await self._client.send(copy)
             if head.status_code == 101:
                 return
             if isinstance(head, h11.Response):
@@ -216,7 +231,7 @@ class Conversation:
         left = 0 if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
         while isinstance(event := await server.next(), h11.Data):
             await self._client.send(event)
-            if (left := left - len(event.data)) > _BULK:
+            if (left := left - len(event.data)) > _SPLICE_ABOVE:
                 await server.splice_to(self._client, left)
                 break
         await self._client.send(h11.EndOfMessage())

@@ -10,7 +10,7 @@ from pydantic import AnyUrl
 from sandboxd.egress.rules.names import Target
 from sandboxd.sandboxes.link.channel import Channel
 
-from .openings import MAX_OPENING, end_of_head
+from .first_bytes import MAX_HEAD, end_of_head
 from .refusal import Refusal
 
 
@@ -35,7 +35,7 @@ class UpstreamProxy:
         await proxy.send(b"\r\n".join([*lines, *map(b": ".join, self.headers), b"\r\n"]))
         reply = b""
         while not (end := end_of_head(reply)):
-            if len(reply) > MAX_OPENING or not (more := await proxy.receive()):
+            if len(reply) > MAX_HEAD or not (more := await proxy.receive()):
                 raise Refusal("the upstream proxy broke off", 502)
             reply += more
         status = re.match(rb"HTTP/1\.\d (\d{3})", reply)

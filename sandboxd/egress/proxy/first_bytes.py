@@ -1,11 +1,12 @@
-"""What a client's first bytes say. Pure functions that return None while they need more bytes."""
+"""Parses the first bytes that a client sends. A function returns None while it needs more bytes."""
 
 import re
 from typing import Literal
 
 from .refusal import Refusal
 
-MAX_OPENING = 64 * 1024
+MAX_HEAD = 64 * 1024
+"""The most bytes that the head of an HTTP message or a TLS ClientHello may have."""
 
 _CONNECT = re.compile(rb"CONNECT ([!-~\x80-\xff]+) HTTP/1\.[01]\r?\n")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
@@ -15,12 +16,17 @@ _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
 
 
 def end_of_head(data: bytes) -> int | None:
+    """Return the length of an HTTP message's head, with the blank line that ends it."""
     end = _END_OF_HEAD.search(data)
     return end.end() if end else None
 
 
+def is_connect(data: bytes) -> bool | None:
+    return None if len(data) < len(b"CONNECT ") else data.startswith(b"CONNECT ")
+
+
 def connect_request(data: bytes) -> tuple[str, int] | None:
-    """The target of a CONNECT, and the length of the request."""
+    """Return the HOST:PORT that a CONNECT request names, and the length of the request."""
     if not (end := end_of_head(data)):
         return None
     if not (match := _CONNECT.match(data)):
@@ -29,7 +35,10 @@ def connect_request(data: bytes) -> tuple[str, int] | None:
 
 
 def protocol(data: bytes) -> Literal["tls", "http", "other"] | None:
-    """It waits only on bytes that begin as TLS or HTTP do, as others may expect an answer."""
+    """Tell which protocol the client speaks.
+
+    Only bytes that begin like TLS or HTTP need more. Another client may be waiting for an answer.
+    """
     if data[:1] == bytes([_HANDSHAKE]):
         return None if len(data) < 2 else "tls" if data[1] == 3 else "other"
     line = data.lstrip(b"\r\n")
@@ -41,6 +50,8 @@ def protocol(data: bytes) -> Literal["tls", "http", "other"] | None:
 
 
 class _Cursor:
+    """Reads the fields of a TLS message in order. It is true while bytes remain."""
+
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
 
@@ -57,11 +68,12 @@ class _Cursor:
         return int.from_bytes(self.take(size))
 
     def vector(self, length_size: int) -> bytes:
+        """Read a field that starts with its own length, written in `length_size` bytes."""
         return self.take(self.number(length_size))
 
 
 def client_hello(data: bytes) -> bytes | None:
-    """The ClientHello's body, put together from however many records carry it (RFC 8446, 5.1)."""
+    """Return the body of a TLS ClientHello, which may span several records (RFC 8446, 5.1)."""
     message, at = bytearray(), 0
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
         size = int.from_bytes(data[at + 3 : at + 5])
@@ -77,7 +89,7 @@ def client_hello(data: bytes) -> bytes | None:
 
 
 def server_names(hello: bytes) -> list[str]:
-    """Every name in it, because servers differ in which they take when there are several."""
+    """Return every server name in a ClientHello, as servers differ in which of several they use."""
     cursor = _Cursor(hello)
     cursor.take(2 + 32)  # version, random
     for length_size in (1, 2, 1):  # session id, cipher suites, compression methods
