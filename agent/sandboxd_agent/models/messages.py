@@ -80,11 +80,11 @@ def _convert(turn: Turn) -> object:
         m.BinaryContent(base64.b64decode(image["base64"]), media_type=image["type"])
         for image in turn.images
     ]
+    content = _content(turn.text, images)
     if turn.call:
-        name = _tool_name(turn.call.name)
-        return m.ToolReturnPart(name, _content(turn.text, images), turn.call.id)
+        return m.ToolReturnPart(_tool_name(turn.call.name), content, turn.call.id)
     if turn.role == "user":
-        return m.UserPromptPart(_content(turn.text, images))
+        return m.UserPromptPart(content)
     parts: list[m.ModelResponsePart] = []
     reply_origin = dict(turn.origin)
     for part in _without_dangling_reasoning(turn.parts):
@@ -103,10 +103,9 @@ def _convert(turn: Turn) -> object:
 
 def _without_dangling_reasoning(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Drop reasoning from the end. Providers refuse it without the text or call that it led to."""
-    end = len(parts)
-    while end and parts[end - 1]["type"] == "thinking":
-        end -= 1
-    return parts[:end]
+    while parts and parts[-1]["type"] == "thinking":
+        parts = parts[:-1]
+    return parts
 
 
 def _origin(source: object, names: Sequence[str]) -> dict[str, Any]:
@@ -124,10 +123,9 @@ def reply_of(response: m.ModelResponse) -> Reply:
             if cut and part is response.parts[-1]:
                 cut_call = part.tool_name
                 break
+            arguments = part.args if isinstance(part.args, str) else part.args_as_json_str()
             stored = {"type": "call", "id": part.tool_call_id, "name": part.tool_name}
-            stored["arguments"] = (
-                part.args if isinstance(part.args, str) else part.args_as_json_str()
-            )
+            stored["arguments"] = arguments
         elif isinstance(part, m.ThinkingPart):
             stored = {"type": "thinking", "text": part.content}
         elif isinstance(part, m.TextPart) and part.content.strip():

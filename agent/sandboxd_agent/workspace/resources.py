@@ -24,9 +24,8 @@ _PUBLIC = select(*(column for column in resources.c if column.name != "private")
 
 def _named(workspace: str, kind: ResourceKind, name: str) -> ColumnElement[bool]:
     """Return the condition that matches every revision of one resource."""
-    return and_(
-        resources.c.workspace == workspace, resources.c.kind == kind, resources.c.name == name
-    )
+    columns = resources.c
+    return and_(columns.workspace == workspace, columns.kind == kind, columns.name == name)
 
 
 def exists(db: Connection, workspace: str, kind: ResourceKind, name: str) -> bool:
@@ -97,9 +96,8 @@ def save(
         db.execute(resources.delete().where(mine))
     elif made.current:
         db.execute(resources.update().where(mine).values(current=False))
-    db.execute(
-        resources.insert().values(workspace=workspace, kind=kind, private=private, **vars(made))
-    )
+    row = {"workspace": workspace, "kind": kind, "private": private, **vars(made)}
+    db.execute(resources.insert(), row)
     return made
 
 

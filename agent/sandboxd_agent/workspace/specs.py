@@ -2,17 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Base64Bytes,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    HttpUrl,
-    model_validator,
-)
+from pydantic import Base64Bytes, BeforeValidator, ConfigDict, Field, HttpUrl, model_validator
 
 from sandboxd.protocol.records import NAME_PATTERN
+from sandboxd.services.inputs import Document
 
 
 def _tidy(value: object) -> object:
@@ -27,12 +20,14 @@ Steps = Annotated[int, Field(ge=1, le=100_000)]
 Dollars = Annotated[float, Field(gt=0, le=100_000)]
 Mode = Annotated[Literal["on", "ask", "off"], BeforeValidator(_tidy)]
 Description = Annotated[str, Field(max_length=1024)]
+_HeaderName = Annotated[str, Field(pattern=r"^[\w-]+$")]
+_HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
 
 
-class Spec(BaseModel):
-    """The base of all specs, which refuses unknown fields."""
+class Spec(Document):
+    """The base of all specs. It refuses unknown fields, and strips the space around each text."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
+    model_config = ConfigDict(str_strip_whitespace=True)
 
 
 class Agent(Spec):
@@ -59,9 +54,7 @@ class Connection(Spec):
     """An MCP server, which is reached at `url` or started by `command`."""
 
     url: HttpUrl | None = None
-    headers: dict[
-        Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[str, Field(pattern=r"^[ -~]*$")]
-    ] = Field(default_factory=dict)
+    headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict)
     internal: bool = Field(default=False, description="The URL may lead inside. Takes an admin.")
     command: list[str] = Field(default_factory=list, description="On the host. Takes an admin.")
     env: dict[str, str] = Field(default_factory=dict)

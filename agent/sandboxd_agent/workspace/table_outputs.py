@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from itertools import islice
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -55,11 +56,11 @@ def normalized(content: bytes) -> bytes:
     return dump_checked(parse(content, delimiter))
 
 
-def dump(rows: Rows) -> bytes:
+def dump(rows: Iterable[Iterable[str]], quote_all: bool = False, encoding: str = "utf-8") -> bytes:
     """Return the table as CSV."""
     text = io.StringIO(newline="")
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+    csv.writer(text, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL).writerows(rows)
+    return text.getvalue().encode(encoding)
 
 
 def dump_checked(rows: Rows) -> bytes:
@@ -80,9 +81,7 @@ def for_spreadsheet(rows: Rows) -> bytes:
     def safe(cell: str) -> str:
         return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
-    text = io.StringIO(newline="")
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(safe, row) for row in rows)
-    return text.getvalue().encode("utf-8-sig")
+    return dump((map(safe, row) for row in rows), quote_all=True, encoding="utf-8-sig")
 
 
 def changed(rows: Rows, changes: list[RowChange]) -> Rows:
