@@ -8,7 +8,7 @@ from typing import Any
 from sandboxd.errors import ConnectionFailed, Full, SandboxdError, suggestion
 from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
-from sandboxd_agent.models import ModelFailed
+from sandboxd_agent.models.records import ModelFailed
 from sandboxd_agent.threads.characters import well_formed
 from sandboxd_agent.threads.history import ToolCall
 from sandboxd_agent.threads.thread import NewEvent, Thread

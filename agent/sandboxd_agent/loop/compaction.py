@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from sandboxd.errors import SandboxdError
 from sandboxd.toolkit.text import both_ends
-from sandboxd_agent.models import ModelFailed, Models, Reply, WindowExceeded
+from sandboxd_agent.models import Models
+from sandboxd_agent.models.records import ModelFailed, Reply, WindowExceeded
 from sandboxd_agent.threads.history import Turn
 from sandboxd_agent.threads.thread import Thread
 from sandboxd_agent.threads.tokens import characters_for, tokens_in

@@ -5,10 +5,10 @@ import secrets
 from contextlib import suppress
 from dataclasses import replace
 
-from sandboxd_agent.models import (
+from sandboxd_agent.models import Models
+from sandboxd_agent.models.records import (
     Abilities,
     ModelFailed,
-    Models,
     Rejected,
     Reply,
     ToolOffer,

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from sqlalchemy import Connection, select
 
-from sandboxd_agent.models import Models, ToolOffer
+from sandboxd_agent.models import Models
+from sandboxd_agent.models.records import ToolOffer
 from sandboxd_agent.storage import tables
 from sandboxd_agent.threads.sources import FOLDER
 from sandboxd_agent.threads.thread import Thread

@@ -12,7 +12,8 @@ from typing import Literal
 from sandboxd.errors import Conflict, DiskFull, Full, Invalid, NotFound, SandboxdError
 from sandboxd.tasks import Tasks
 from sandboxd.toolkit.text import both_ends
-from sandboxd_agent.models import ModelFailed, Models, Reply, family_of
+from sandboxd_agent.models import Models, family_of
+from sandboxd_agent.models.records import ModelFailed, Reply
 from sandboxd_agent.records import Message, Run, RunStatus
 from sandboxd_agent.storage.rows import now
 from sandboxd_agent.threads.registry import Threads

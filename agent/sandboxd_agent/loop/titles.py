@@ -6,7 +6,8 @@ from contextlib import suppress
 from pydantic import BaseModel, ValidationError
 
 from sandboxd.errors import NotFound
-from sandboxd_agent.models import ModelFailed, Models
+from sandboxd_agent.models import Models
+from sandboxd_agent.models.records import ModelFailed
 from sandboxd_agent.threads.history import Turn
 from sandboxd_agent.threads.thread import Thread
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sandboxd_agent.models import Reply
+from sandboxd_agent.models.records import Reply
 from sandboxd_agent.records import Run
 
 

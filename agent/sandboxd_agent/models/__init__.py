@@ -19,21 +19,10 @@ from typing import TYPE_CHECKING
 from sandboxd_agent.settings import AgentSettings
 from sandboxd_agent.threads.history import Turn
 
-from .records import Abilities, ModelFailed, Rejected, Reply, ToolOffer, Unavailable, WindowExceeded
+from .records import Abilities, ModelFailed, Reply, ToolOffer, Unavailable, WindowExceeded
 
 if TYPE_CHECKING:
     from .provider import Provider
-
-__all__ = [
-    "Abilities",
-    "ModelFailed",
-    "Models",
-    "Rejected",
-    "Reply",
-    "ToolOffer",
-    "WindowExceeded",
-    "family_of",
-]
 
 _ATTEMPTS, _MAX_PAUSE_SECONDS = 8, 30
 _USUAL_WINDOW = 128_000

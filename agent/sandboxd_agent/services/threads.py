@@ -13,7 +13,8 @@ from sandboxd.services.inputs import Document, Offset, PageSize
 from sandboxd_agent.loop import compaction, toolset
 from sandboxd_agent.loop.run_config import load_config
 from sandboxd_agent.loop.runs import NO_MODEL, check_family
-from sandboxd_agent.models import ModelFailed, Models, family_of
+from sandboxd_agent.models import Models, family_of
+from sandboxd_agent.models.records import ModelFailed
 from sandboxd_agent.records import ContextUse, Event, ThreadInfo
 from sandboxd_agent.threads import reading, search
 from sandboxd_agent.threads.registry import Threads

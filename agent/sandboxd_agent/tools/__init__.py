@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from pydantic_core import PydanticUseDefault
 from sqlalchemy import Executable
 
-from sandboxd_agent.models import ToolOffer
+from sandboxd_agent.models.records import ToolOffer
 from sandboxd_agent.threads.history import ToolCall
 from sandboxd_agent.threads.thread import NewEvent, Thread
 from sandboxd_agent.workspace.library import Library

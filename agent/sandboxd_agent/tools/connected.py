@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from sandboxd.errors import Conflict
 from sandboxd.toolkit.report import prepared
-from sandboxd_agent.models import ToolOffer
+from sandboxd_agent.models.records import ToolOffer
 from sandboxd_agent.workspace import connections, resources
 from sandboxd_agent.workspace.specs import Connection
 
