@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import os
-import socket
 from collections.abc import Callable
 from contextlib import suppress
+from socket import SHUT_WR, socket
+
+Callback = Callable[[], object]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,8 +17,8 @@ if TYPE_CHECKING:
     class EventLoop(Protocol):
         """The daemon passes asyncio's event loop, and the guest its own."""
 
-        def add_reader(self, fd: int, callback: Callable[[], object]) -> None: ...
-        def add_writer(self, fd: int, callback: Callable[[], object]) -> None: ...
+        def add_reader(self, fd: int, callback: Callback) -> None: ...
+        def add_writer(self, fd: int, callback: Callback) -> None: ...
         def remove_reader(self, fd: int) -> object: ...
         def remove_writer(self, fd: int) -> object: ...
 
@@ -48,9 +50,9 @@ class Flow:
     def __init__(
         self,
         loop: EventLoop,
-        source: socket.socket,
-        sink: socket.socket,
-        on_end: Callable[[], object],
+        source: socket,
+        sink: socket,
+        on_end: Callback,
         length: int | None = None,
     ) -> None:
         self._loop, self._source, self._sink, self._on_end = loop, source.fileno(), sink, on_end
@@ -118,7 +120,7 @@ class Flow:
         self.stop()
         if self._length is None:  # So half-close works.
             with suppress(OSError):
-                self._sink.shutdown(socket.SHUT_WR)
+                self._sink.shutdown(SHUT_WR)
         self._on_end()
 
     def stop(self) -> None:
@@ -136,13 +138,7 @@ class Relay:
     `up` is the flow from the client to the server. The caller closes the sockets.
     """
 
-    def __init__(
-        self,
-        loop: EventLoop,
-        client: socket.socket,
-        server: socket.socket,
-        on_end: Callable[[], object],
-    ) -> None:
+    def __init__(self, loop: EventLoop, client: socket, server: socket, on_end: Callback) -> None:
         self._on_end = on_end
         self.up = Flow(loop, client, server, self._on_flow_end)
         self.down = Flow(loop, server, client, self._on_flow_end)

@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from io import FileIO
 
 from ...protocol.layout import GUEST_DIR, MAX_DISPLAY
 from ..system import families
@@ -35,11 +36,12 @@ class _Kernel:
 
     def __init__(self, supervisor: Supervisor, on_exit: Callable[[int], None]) -> None:
         self.sock, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self.log = memory_file(b"")
+        self.log = FileIO(memory_file(b""))
         """The kernel's output until the first cell, which explains a failed start."""
         with theirs:
+            stdio = [theirs.fileno(), self.log.fileno(), self.log.fileno()]
             self.pid, self.mark = supervisor.start_helper(
-                ["python3", "-c", _SCRIPT], [theirs.fileno(), self.log, self.log], on_exit
+                ["python3", "-c", _SCRIPT], stdio, on_exit
             )
         self.ready = False
 
@@ -187,9 +189,9 @@ class Interpreter:
         how = f"killed by signal {-status}" if status < 0 else f"exit code {status}"
         notice = f"The Python interpreter ended ({how}), so its variables are gone."
         if not kernel.ready:
-            words = os.pread(kernel.log, 65536, 0).decode(errors="replace").strip()
+            words = os.pread(kernel.log.fileno(), 65536, 0).decode(errors="replace").strip()
             notice = f"The Python interpreter did not start ({how}). {words[-300:]}"
-        os.close(kernel.log)
+        kernel.log.close()
         exit_code = 128 - status if status < 0 else status or 1
         if self._cell:
             self._cell.notices.append(f"{notice} The next cell gets a new one.")

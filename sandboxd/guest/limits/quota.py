@@ -155,17 +155,18 @@ class Quota:
             self._consumed = 0
             self._free = _free()
             seen: set[int] = set()
-            self.used = _size_below(HOME, 0, seen) + _size_below("/", self._first_start, seen)
-            self.used += _size_of_deleted(seen)
+            used = _size_below(HOME, 0, seen) + _size_below("/", self._first_start, seen)
+            used += _size_of_deleted(seen)
             if os.path.ismount(PROJECT):
-                self.used += _size_below(PROJECT, 0, seen)
-            self.measured_at = time.monotonic()
-            before, self.problem = self.problem, None
-            if self.used > self.limit:
-                self.problem = f"The sandbox is over its disk limit of {self.limit >> 20} MiB"
+                used += _size_below(PROJECT, 0, seen)
+            before, problem = self.problem, None
+            if used > self.limit:
+                problem = f"The sandbox is over its disk limit of {self.limit >> 20} MiB"
             elif self._free < _HOST_RESERVE:
-                self.problem = "The host's disk is nearly full"
-            if self.problem != before:
+                problem = "The host's disk is nearly full"
+            # Other threads read these without the lock, and must not see a partial sum.
+            self.used, self.problem, self.measured_at = used, problem, time.monotonic()
+            if problem != before:
                 self._limit_files()
 
     def _limit_files(self) -> None:

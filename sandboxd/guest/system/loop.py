@@ -1,7 +1,10 @@
 """A minimal event loop on epoll. Importing asyncio would double the guest's start-up time."""
 
 import select
+import threading
 from collections.abc import Callable
+
+Callback = Callable[[], object]
 
 _BROKEN = select.EPOLLERR | select.EPOLLHUP
 
@@ -14,44 +17,42 @@ class EpollLoop:
 
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self._readers: dict[int, Callable[[], object]] = {}
-        self._writers: dict[int, Callable[[], object]] = {}
+        self._readers: dict[int, Callback] = {}
+        self._writers: dict[int, Callback] = {}
+        self._lock = threading.Lock()
 
-    def add_reader(self, fd: int, callback: Callable[[], object]) -> None:
-        before = self._mask(fd)
-        self._readers[fd] = callback
-        self._update(fd, before)
+    def add_reader(self, fd: int, callback: Callback) -> None:
+        self._set(self._readers, fd, callback)
 
-    def add_writer(self, fd: int, callback: Callable[[], object]) -> None:
-        before = self._mask(fd)
-        self._writers[fd] = callback
-        self._update(fd, before)
+    def add_writer(self, fd: int, callback: Callback) -> None:
+        self._set(self._writers, fd, callback)
 
     def remove_reader(self, fd: int) -> None:
-        before = self._mask(fd)
-        self._readers.pop(fd, None)
-        self._update(fd, before)
+        self._set(self._readers, fd, None)
 
     def remove_writer(self, fd: int) -> None:
-        before = self._mask(fd)
-        self._writers.pop(fd, None)
-        self._update(fd, before)
+        self._set(self._writers, fd, None)
 
     def _mask(self, fd: int) -> int:
         mask = select.EPOLLIN if fd in self._readers else 0
         return mask | select.EPOLLOUT if fd in self._writers else mask
 
-    def _update(self, fd: int, before: int) -> None:
-        """Tell epoll which events of `fd` are wanted now. `before` is what it was last told."""
-        after = self._mask(fd)
-        if after == before:
-            return
-        if not before:
-            self._epoll.register(fd, after)
-        elif not after:
-            self._epoll.unregister(fd)
-        else:
-            self._epoll.modify(fd, after)
+    def _set(self, callbacks: dict[int, Callback], fd: int, callback: Callback | None) -> None:
+        """Set or remove one callback, and tell epoll which events of `fd` are wanted now."""
+        with self._lock:  # One thread may add a socket's reader while another adds its writer.
+            before = self._mask(fd)
+            if callback:
+                callbacks[fd] = callback
+            else:
+                callbacks.pop(fd, None)
+            if (after := self._mask(fd)) == before:
+                return
+            if not before:
+                self._epoll.register(fd, after)
+            elif not after:
+                self._epoll.unregister(fd)
+            else:
+                self._epoll.modify(fd, after)
 
     def run(self) -> None:
         while True:
