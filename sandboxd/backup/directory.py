@@ -22,6 +22,7 @@ from pydantic import BaseModel, Field, ValidationError
 from sandboxd.errors import Conflict, Invalid
 from sandboxd.storage.content.packs import path_in, sync
 from sandboxd.transfer.archive import unpack
+from sandboxd.transfer.disk import descriptor
 
 FORMAT = 1
 MANIFEST, RECORDS_PREFIX = "backup.json", "records-"
@@ -73,15 +74,12 @@ def read_manifest(directory: Path) -> BackupManifest | None:
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
     """Keep other backups and restores out of the directory during the block."""
-    fd = os.open(directory, os.O_DIRECTORY)
-    try:
+    with descriptor(directory, os.O_DIRECTORY) as fd:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Conflict(f"Another backup or restore is using {directory}.") from None
         yield
-    finally:
-        os.close(fd)
 
 
 class Backup:
@@ -90,9 +88,7 @@ class Backup:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self.manifest = read_manifest(directory)
-        ours = {
-            path for name in (_RECORDS_GLOB, "packs", "lost+found") for path in directory.glob(name)
-        }
+        ours = {*self._records(), directory / "packs", directory / "lost+found"}
         if not self.manifest and set(directory.iterdir()) - ours:
             raise Conflict(f"{directory} holds other files. Give a backup a directory of its own.")
         directory.chmod(0o700)  # A backup has everyone's files, and the first admin token.
@@ -107,13 +103,12 @@ class Backup:
         Returns the new manifest, and the names of the packs that the daemon could not send whole.
         """
         self._remove_records(but=self.manifest.records if self.manifest else None)
-        earlier = set(self._directory.glob(_RECORDS_GLOB))
+        earlier = self._records()
         unpack(stream, str(self._directory))
-        [records] = set(self._directory.glob(_RECORDS_GLOB)) - earlier
+        [records] = self._records() - earlier
         manifest = read_manifest(records)
-        if not manifest or not all(
-            _sync_if_whole(records / n, d) for n, d in manifest.files.items()
-        ):
+        files = manifest.files if manifest else {}
+        if not manifest or not all(_sync_if_whole(records / name, files[name]) for name in files):
             raise Conflict("The daemon's records arrived damaged. The earlier backup stays.")
         new = {name: path_in(self._directory, name) for name in manifest.packs.keys() - had}
         damaged = [name for name, path in new.items() if not _sync_if_whole(path, name)]
@@ -129,8 +124,12 @@ class Backup:
                 path.unlink()
         return manifest, damaged
 
+    def _records(self) -> set[Path]:
+        """Return every `records-TIME` directory, also those of backups that were cut off."""
+        return set(self._directory.glob(_RECORDS_GLOB))
+
     def _remove_records(self, but: str | None) -> None:
-        for path in self._directory.glob(_RECORDS_GLOB):
+        for path in self._records():
             if path.name != but:
                 shutil.rmtree(path)
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..protocol.layout import GUEST_DIR, LINK_DIR, OWNER_NOTE, SCRATCH, UNUSED_MARK
+from ..protocol.layout import GUEST_DIR, LINK_DIR, SCRATCH, UNUSED_MARK
 from .calls.checkpoints import CheckpointCalls
 from .calls.commands import CommandCalls
 from .calls.files import FileCalls
@@ -81,7 +81,6 @@ def main() -> None:
     _touch_what_we_write()
     first_start = _time_of_first_start()
     mark_as_used = _mark_as_unused()
-    owner_note = os.open(OWNER_NOTE, os.O_WRONLY | os.O_CREAT, 0o600)
     options = dict(argument.split("=") for argument in sys.argv[1:])
     loop = EpollLoop()
     dialer = Dialer()
@@ -92,17 +91,17 @@ def main() -> None:
     supervisor = Supervisor(loop, cgroup, quota, activity, os.path.join(_OWN_DIR, "journal"))
     python = Interpreter(loop, supervisor)
     tunnels.serve(loop, dialer, redirect, on_close=supervisor.resume_timeouts)
-    redirect.finish(loop)
-    privileges.become_user(allow_root=options["root"] == "True")
-    allocation.guard(quota.allows_allocation)
-
     calls = [
         CheckpointCalls(supervisor, stillness, quota, first_start),
         CommandCalls(supervisor, python, stillness),
         FileCalls(stillness, quota),
-        LifecycleCalls(supervisor, python, cgroup, activity, quota, owner_note),
+        LifecycleCalls(supervisor, python, activity, quota),
         NetworkCalls(loop, supervisor),
     ]
+    redirect.finish(loop)
+    privileges.become_user(allow_root=options["root"] == "True")
+    allocation.guard(quota.allows_allocation)
+
     server = CallServer(dialer, calls, supervisor.end_largest_family, mark_as_used)
     hello = {"version": version, "redirect_problem": redirect.problem}
     while time.clock_gettime_ns(_FILE_CLOCK) <= first_start < time.time_ns():

@@ -59,15 +59,15 @@ class Monitor:
     def _guard_disk(self, until: float) -> None:
         """Check the disk until this time: the nearer the limit, the more often."""
         quota = self._quota
-        is_ours = True
+        is_growing = True
         while (left := until - time.monotonic()) > 0:
             soonest = max(quota.room() / _FASTEST_WRITE, _SHORTEST_WAIT)
-            time.sleep(min(left, soonest) if is_ours else left)
+            time.sleep(min(left, soonest) if is_growing else left)
             if quota.room() < 0:
                 used = quota.used
                 self._measure()
-                is_ours = quota.used > used  # If not, a neighbour is filling the host's disk.
-                if quota.problem and is_ours:
+                is_growing = quota.used > used  # If not, something else fills the host's disk.
+                if quota.problem and is_growing:
                     self._stop_writer()
 
     def _measure(self) -> None:

@@ -4,17 +4,14 @@ An archive may be hostile, and so may links that an earlier one left behind. Unp
 never passes through a symbolic link, which lets it keep every link exactly as it was.
 """
 
-from __future__ import annotations
-
 import errno
-import io
 import os
 import stat
 import tarfile
 from collections.abc import Iterator
 
 from . import tar
-from .disk import CHUNK, chunks, failure, open_regular, replacing, temporary_beside
+from .disk import CHUNK, ChunkReader, chunks, failure, open_regular, replacing, temporary_beside
 
 
 def _walk(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -62,26 +59,11 @@ def _pack_entry(name: str, entry: os.DirEntry[str]) -> Iterator[bytes]:
         yield tar.padding(member.size)
 
 
-class _ChunkReader(io.RawIOBase):
-    """Lets tarfile read from an iterator of chunks as from a file."""
-
-    def __init__(self, source: Iterator[bytes]) -> None:
-        self._source = source
-        self._chunk = io.BytesIO()
-
-    def read(self, size: int = -1) -> bytes:
-        while not (data := self._chunk.read(size)):
-            if (chunk := next(self._source, None)) is None:
-                break
-            self._chunk = io.BytesIO(chunk)
-        return data
-
-
 class _StrictTarInfo(tarfile.TarInfo):
     """Reports a cut or damaged header, which tarfile would take for the archive's end."""
 
     @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> _StrictTarInfo:
+    def fromtarfile(cls, archive: tarfile.TarFile) -> "_StrictTarInfo":
         try:
             return super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
@@ -95,8 +77,7 @@ def unpack(source: Iterator[bytes], root: str) -> None:
     os.makedirs(root, exist_ok=True)
     unpacker = _Unpacker(root)
     try:
-        stream = _ChunkReader(source)
-        with tarfile.open(fileobj=stream, mode="r|*", tarinfo=_StrictTarInfo) as archive:
+        with tarfile.open(None, "r|*", ChunkReader(source), tarinfo=_StrictTarInfo) as archive:
             while member := archive.next():
                 unpacker.add(archive, member)
                 archive.members.clear()  # type: ignore[attr-defined]

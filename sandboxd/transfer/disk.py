@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedWriter, FileIO
+from io import BufferedWriter, BytesIO, FileIO, RawIOBase
 
 CHUNK = 256 * 1024
 
@@ -13,6 +13,16 @@ CHUNK = 256 * 1024
 def failure(number: int, path: str, reason: str = "") -> OSError:
     """Return the OSError for this errno and path. `reason` replaces the system's own words."""
     return OSError(number, reason or os.strerror(number), path)
+
+
+@contextmanager
+def descriptor(path: str | bytes | os.PathLike[str], flags: int) -> Iterator[int]:
+    """Give the result of `os.open`, and close it when the block ends."""
+    fd = os.open(path, flags)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def _require_regular(mode: int, path: str) -> None:
@@ -39,6 +49,21 @@ def chunks(file: FileIO, length: int | None = None) -> Iterator[bytes]:
     while length != 0 and (data := file.read(CHUNK if length is None else min(CHUNK, length))):
         length = None if length is None else length - len(data)
         yield data
+
+
+class ChunkReader(RawIOBase):
+    """Reads from an iterator of chunks as from a file."""
+
+    def __init__(self, source: Iterator[bytes]) -> None:
+        self._source, self._chunk = source, BytesIO()
+
+    def read(self, size: int = -1) -> bytes:
+        """Return the next `size` bytes, or fewer at the end. `size` must be given."""
+        data = self._chunk.read(size)
+        while len(data) < size and (chunk := next(self._source, None)) is not None:
+            self._chunk = BytesIO(chunk)
+            data += self._chunk.read(size - len(data))
+        return data
 
 
 def temporary_beside(path: str) -> str:

@@ -27,7 +27,7 @@ class CheckpointCalls:
     ) -> None:
         """`first_start` is when the container first started: older files are the image's."""
         self._supervisor, self._stillness, self._quota = supervisor, stillness, quota
-        self._outside = scanning.Outside(first_start)
+        self._outside = scanning.OutsideFiles(first_start)
         self._trees = {
             "sandbox": TrackedTree(HOME, lambda: scanning.scan(HOME) | self._outside.scan()),
             "project": TrackedTree(PROJECT, lambda: scanning.scan(PROJECT), is_shared=True),

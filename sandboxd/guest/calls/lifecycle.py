@@ -4,16 +4,16 @@ import os
 import time
 from contextlib import suppress
 
-from ...protocol.layout import SAVED_VARIABLES
+from ...protocol.layout import OWNER_NOTE, SAVED_VARIABLES
 from ..commands.interpreter import Interpreter
 from ..commands.supervisor import Supervisor
 from ..limits.activity import Activity
 from ..limits.quota import Quota
 from ..link.connection import Connection, readable
 from ..system import processes
-from ..system.cgroup import Cgroup
 
 _FRESH_SECONDS = 10
+"""For this long, `usage` answers with the last measure of the disk."""
 _MOST_SAVED, _SPARE = 3 << 30, 1 << 20
 """The most bytes that saved variables may take, and what they leave free below the disk limit."""
 
@@ -22,17 +22,12 @@ class LifecycleCalls:
     """The calls with which the daemon decides on sleep, and prepares for it."""
 
     def __init__(
-        self,
-        supervisor: Supervisor,
-        python: Interpreter,
-        cgroup: Cgroup,
-        activity: Activity,
-        quota: Quota,
-        owner_note: int,
+        self, supervisor: Supervisor, python: Interpreter, activity: Activity, quota: Quota
     ) -> None:
-        """`owner_note` is the descriptor of the file OWNER_NOTE, which only root can open."""
-        self._supervisor, self._python, self._owner_note = supervisor, python, owner_note
-        self._cgroup, self._activity, self._quota = cgroup, activity, quota
+        """Make this while the guest is root, as only root can open OWNER_NOTE."""
+        self._supervisor, self._python = supervisor, python
+        self._activity, self._quota = activity, quota
+        self._owner_note = os.open(OWNER_NOTE, os.O_WRONLY | os.O_CREAT, 0o600)
         self._owner = ""
 
     def announce(self, _: Connection, notices: list[str]) -> None:
@@ -55,7 +50,7 @@ class LifecycleCalls:
         if disk and not is_fresh:
             quota.measure()
         return {
-            "memory": self._cgroup.memory(),
+            "memory": self._activity.cgroup.memory(),
             "cpu": self._activity.cpu,
             "disk": quota.used if quota.measured_at else None,
             "since_command": self._supervisor.idle_seconds(),

@@ -16,7 +16,10 @@ _MAX_LISTED = 20
 
 
 class NetworkCalls:
-    """An outgoing connection is known by `client_port`, the port of its end in the sandbox."""
+    """The calls about the sandbox's outgoing connections, and the one that connects to its ports.
+
+    An outgoing connection is known by `client_port`, the port of its end in the sandbox.
+    """
 
     def __init__(self, loop: EpollLoop, supervisor: Supervisor) -> None:
         self._loop, self._supervisor = loop, supervisor

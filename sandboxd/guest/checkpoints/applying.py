@@ -10,11 +10,12 @@ import errno
 import json
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
 
 from ...protocol.layout import DELETED_FROM_IMAGE
-from ...transfer.disk import CHUNK, failure
+from ...transfer.disk import ChunkReader, failure
 from ..link.connection import Connection, from_link, readable
 from . import sparse
 
@@ -28,26 +29,12 @@ _MOST_FAILURES = 20
 _NEVER_WRITTEN = ("/dev/", "/proc/", "/run/sandboxd", "/sys/", "//")
 
 
-class _Content:
-    """Reads the `length` bytes of content that follow a step, across frames."""
-
-    def __init__(self, connection: Connection, length: int) -> None:
-        self._connection, self._unreceived = connection, length
-        self._rest = memoryview(b"")
-
-    def read(self, size: int) -> bytes:
-        parts = []
-        while size and (self._rest or self._unreceived > 0):
-            if not self._rest:
-                self._rest = memoryview(self._connection.receive()[1])
-                self._unreceived -= len(self._rest)
-            parts.append(self._rest[:size])
-            self._rest, size = self._rest[size:], size - len(parts[-1])
-        return b"".join(parts)
-
-    def skip_rest(self) -> None:
-        while self.read(CHUNK):
-            pass
+def _content(connection: Connection, length: int) -> Iterator[bytes]:
+    """Yield the frames with the `length` bytes of content that follow a step."""
+    while length > 0:
+        data = connection.receive()[1]
+        length -= len(data)
+        yield data
 
 
 class Applier:
@@ -73,19 +60,20 @@ class Applier:
         _make_writable_directory(self._root)
         for payload in connection.data():
             step = json.loads(payload)
-            content = _Content(connection, step["length"])
+            content = _content(connection, step["length"])
             if step["path"] == DELETED_FROM_IMAGE:
-                for name in filter(None, content.read(step["length"]).split(b"\0")):
+                for name in filter(None, b"".join(content).split(b"\0")):
                     self._try_step(os.fsdecode(name), {"kind": "deleted"}, content)
             else:
                 self._try_step(os.path.join(self._root, from_link(step["path"])), step, content)
-            content.skip_rest()
+            for _ in content:  # A step that failed has left its content unread.
+                pass
         for path, step in reversed(self._directories):
             with suppress(OSError):  # It has been replaced since, or is root's.
                 if self._is_reached_directly(path) and stat.S_ISDIR(os.lstat(path).st_mode):
                     self._set_attributes(path, step)
 
-    def _try_step(self, path: str, step: dict[str, Any], content: _Content) -> None:
+    def _try_step(self, path: str, step: dict[str, Any], content: Iterator[bytes]) -> None:
         """Take a step. If it fails for a reason of its own, note that and go on."""
         try:
             self._take_step(path, step, content)
@@ -106,7 +94,7 @@ class Applier:
             self._real_directories.add(directory)
         return True
 
-    def _take_step(self, path: str, step: dict[str, Any], content: _Content) -> None:
+    def _take_step(self, path: str, step: dict[str, Any], content: Iterator[bytes]) -> None:
         """Make one path what the step says.
 
         A step that `is_around` only makes writable a directory in which later steps make changes.
@@ -161,15 +149,15 @@ def _create(path: str) -> int:
         return os.open(path, flags | os.O_TRUNC, 0o600)
 
 
-def _write(file: FileIO, path: str, step: dict[str, Any], content: _Content) -> None:
+def _write(file: FileIO, path: str, step: dict[str, Any], content: Iterator[bytes]) -> None:
     """Write a step's content into its file, leaving holes where a sparse file has them."""
     if step["sparse"]:
         file.truncate(step["size"])
-        for offset, data in sparse.decode(content.read, step["size"], path):
+        for offset, data in sparse.decode(ChunkReader(content).read, step["size"], path):
             file.seek(offset)
             _write_all(file, data)
     else:
-        while data := content.read(4 * CHUNK):
+        for data in content:
             _write_all(file, data)
 
 

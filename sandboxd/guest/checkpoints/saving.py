@@ -21,6 +21,9 @@ _FEW_FILES, _FEW_BYTES = 2000, 16 << 20
 _UNFINISHED = re.compile(r"\.sandboxd-[0-9a-f]{12}\.part")
 """Matches the name of a file that the guest is still writing. See `temporary_beside`."""
 
+_FirstNames = dict[tuple[int, int], object]
+"""The path under which each file with several names was first sent, by its device and inode."""
+
 
 class TrackedTree:
     """Remembers a tree's stamps as the daemon last got them, and sends the files that differ."""
@@ -37,6 +40,7 @@ class TrackedTree:
         self._changed: list[tuple[str, str]] = []
         self._gone: list[str] = []
         self._maps_are_flushed = False
+        """Whether the next write through any memory map is sure to change its file's stamp."""
 
     def load(self, stamps: list[tuple[str, int]], token: str) -> None:
         """Take the daemon's stamps, by path, as the state that `token` names."""
@@ -73,7 +77,7 @@ class TrackedTree:
 
         Unless the files are held still, one that has changed again is left for the next round.
         """
-        first_names: dict[tuple[int, int], object] = {}
+        first_names: _FirstNames = {}
         for directory, name in self._changed:
             path = os.path.join(directory, name)
             if _UNFINISHED.fullmatch(name) or path.startswith((STDIN_PREFIX, SAVED_VARIABLES)):
@@ -86,16 +90,11 @@ class TrackedTree:
         self.token = token
 
     def _send(
-        self,
-        connection: Connection,
-        path: str,
-        expected: int | None,
-        first_names: dict[tuple[int, int], object],
+        self, connection: Connection, path: str, expected: int | None, first_names: _FirstNames
     ) -> int:
         """Send one path's entry and content, and return the stamp to remember for it.
 
-        Nothing is sent if a stamp is `expected` and the file has another. `first_names` has the
-        path under which each file with several names was first sent, by its device and inode.
+        Nothing is sent if a stamp is `expected` and the file has another.
         """
         entry, status, file = _describe(os.path.join(self.root, path), to_link(path))
         with file or nullcontext():

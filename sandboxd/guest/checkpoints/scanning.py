@@ -6,6 +6,7 @@ import stat
 from contextlib import suppress
 
 from ...protocol.layout import HOME, PROJECT, SCRATCH
+from ...transfer.disk import descriptor
 from ..limits.quota import untouched_before
 from ..network import trust
 from ..system import privileges, processes
@@ -21,7 +22,7 @@ _NOT_KEPT = {
     *(HOME, "/dev", "/opt/sandboxd", "/proc", "/run", "/sys", "/tmp/.ipython"),
     *("/etc/hostname", "/etc/hosts", "/etc/resolv.conf", *trust.FILES),
 }
-"""What `Outside` skips: the working files, and what is made anew in each container."""
+"""What `OutsideFiles` skips: the working files, and what is made anew in each container."""
 
 
 def stamp_of(status: os.stat_result) -> int:
@@ -68,7 +69,7 @@ def scan(root: str) -> Stamps:
     return found
 
 
-class Outside:
+class OutsideFiles:
     """The container's files outside its volumes. Those older than `first_start` are the image's."""
 
     def __init__(self, first_start: int) -> None:
@@ -130,7 +131,8 @@ def differences(old: Stamps, new: Stamps) -> tuple[list[tuple[str, str]], list[s
 def flush_memory_maps() -> bool:
     """Write out the files that are mapped for writing. Return False if some may have been missed.
 
-    A write through a map changes a file's ctime only if its page was clean. After this, all are.
+    A write through a map changes a file's ctime only if the page had been written out before. So
+    after this call, the next write to any of these files changes its stamp.
     """
     paths = set()
     is_complete = True
@@ -152,11 +154,8 @@ def flush_memory_maps() -> bool:
 
 def _flush(path: bytes) -> bool:
     """Write out a mapped file. Return False if it cannot be, as when it now has another name."""
-    with suppress(OSError), privileges.reading_any_file():
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        try:
-            os.fdatasync(fd)
-        finally:
-            os.close(fd)
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+    with suppress(OSError), privileges.reading_any_file(), descriptor(path, flags) as fd:
+        os.fdatasync(fd)
         return True
     return False

@@ -6,22 +6,21 @@ Saved files name the functions here and in arrays.py, so their names are part of
 import functools
 import importlib
 import io
-import pickle
 import sys
 import types
-from collections.abc import Callable
+from pickle import PickleBuffer
 from typing import Any
 
 import cloudpickle
 
-from . import arrays
+from .arrays import Views
 
 _CACHED: Any = type(functools.cache(len))
 """The type of a function that `functools.cache` or `lru_cache` has wrapped."""
 
 
 class _Recipe:
-    """Is pickled as `recipe`, a result of some `__reduce__`, and loads as what that describes."""
+    """Wraps a result of `__reduce__` as a value, which loads as the object that it describes."""
 
     def __init__(self, recipe: tuple[Any, ...]) -> None:
         self._recipe = recipe
@@ -79,17 +78,13 @@ def _is_inside_of_pandas(kind: type) -> bool:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles with protocol 5, and passes the memory of arrays to `on_buffer`."""
+    """Pickles with protocol 5, and adds the memory of each array to `buffers`."""
 
     def __init__(
-        self,
-        file: object,
-        on_buffer: Callable[[pickle.PickleBuffer], None],
-        views: arrays.Views,
-        in_modules: dict[int, str],
+        self, file: object, buffers: list[PickleBuffer], views: Views, in_modules: dict[int, str]
     ) -> None:
         """`in_modules` names the data in the sandbox's own modules as `module.name`, by its id."""
-        super().__init__(file, protocol=5, buffer_callback=on_buffer)
+        super().__init__(file, protocol=5, buffer_callback=buffers.append)
         self._views, self._in_modules = views, in_modules
         self._depth_in_pandas = 0
 
@@ -116,7 +111,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
     def _reduce_modules_own(self, obj: object) -> Any:
-        """Reduce a plain instance in a module to load into the one that importing makes."""
+        """Reduce a module's plain instance, so that its state loads into the imported one."""
         kind = type(obj)
         methods = ("__new__", "__reduce__", "__reduce_ex__")
         if any(getattr(kind, method) is not getattr(object, method) for method in methods):

@@ -1,7 +1,5 @@
 """IPython's shell, made to collect what a cell displays instead of printing it."""
 
-from __future__ import annotations
-
 import base64
 import io
 import json
@@ -142,7 +140,7 @@ class Shell(InteractiveShell):
             print(f"[Exit code {exit_code}.]", file=sys.stderr)
 
     @classmethod
-    def make(cls) -> Shell:
+    def make(cls) -> "Shell":
         """Set up the process for cells, and return the shell."""
         os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
         webbrowser.register("none", _NoBrowser, _NoBrowser(), preferred=True)

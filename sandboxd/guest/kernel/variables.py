@@ -31,7 +31,7 @@ _MOVED = {
     "guest.kernel.pickling": f"{__package__}.pickling",
     "guest.kernel.arrays": f"{__package__}.arrays",
 }
-"""Where the pickler's helpers are now, by the module that older files name."""
+"""The modules that files of earlier releases name, with the ones that have those helpers."""
 _FOOTER = struct.Struct("!Q")
 """The last bytes of the file, which hold the offset of its index."""
 _AUTOMATIC_NAMES = re.compile(
@@ -45,16 +45,14 @@ Buffer = tuple[int, int]
 
 
 class _Unpickler(pickle.Unpickler):
-    """Loads files that were saved before the pickler's helpers moved, as well as new ones."""
+    """Loads the files of this release, and those of earlier ones, which name other modules."""
 
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(_MOVED.get(module, module), name)
 
 
-@functools.cache
-def _cgroup() -> Cgroup:
-    """Return the one Cgroup of this process, as each keeps files open."""
-    return Cgroup()
+_cgroup = functools.cache(Cgroup)
+"""Returns the one Cgroup of this process, as each keeps files open."""
 
 
 def _notices(text: str, causes: dict[str, str]) -> list[str]:
@@ -126,7 +124,7 @@ class _PickleWriter:
         self._room = room
         buffers: list[pickle.PickleBuffer] = []
         try:
-            Pickler(self, buffers.append, self._views, self._in_modules).dump(value)
+            Pickler(self, buffers, self._views, self._in_modules).dump(value)
             self.buffers[start] = [self._place(buffer) for buffer in buffers]
         except BaseException:
             self._file.seek(start)

@@ -11,7 +11,8 @@ _SMOOTHING_SECONDS = 2
 _WORKING_CPU, _WORKING_TRAFFIC = 0.05, 2000
 """A share of one core, and bytes in a second. Less than these is an idle server's housekeeping."""
 _STARVED_CPU, _STARVED_SAMPLES = 0.002, 3
-"""On a crowded host a job gets less CPU than that, but it wants a core at sample after sample."""
+"""On a crowded host, a job may get only this share of a core. It counts as working if it waits for
+a core at this many samples in a row."""
 
 
 def _traffic() -> int:
@@ -29,7 +30,7 @@ class Activity:
     """Moving averages of the use of CPU and network. The monitor takes the samples."""
 
     def __init__(self, cgroup: Cgroup) -> None:
-        self._cgroup = cgroup
+        self.cgroup = cgroup
         self.has_processes = threading.Event()
         self.cpu = self._traffic = 0.0
         """Cores in use, and bytes in a second."""
@@ -58,7 +59,7 @@ class Activity:
 
     def _read_totals(self) -> tuple[float, float, int]:
         """Return the time, the CPU seconds of all but the guest, and the bytes of traffic."""
-        return time.monotonic(), self._cgroup.cpu_seconds() - time.process_time(), _traffic()
+        return time.monotonic(), self.cgroup.cpu_seconds() - time.process_time(), _traffic()
 
     def begin_sampling(self) -> None:
         self._totals = self._read_totals()

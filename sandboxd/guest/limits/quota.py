@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from ...protocol.layout import HOME, PROJECT
-from ...transfer.disk import failure
+from ...transfer.disk import descriptor, failure
 from ..system import privileges, processes
 
 _BLOCK = 4096
@@ -32,6 +32,7 @@ _ALLOCATING_SECONDS = 0.1
 _MOUNTING = 60 * 10**9
 """Mount points are made up to this many nanoseconds before the guest starts."""
 _LONG_PATH, _MAX_HOPS = 1000, 64
+"""A directory with a path this long is opened under a short name, up to so many times over."""
 _UNMEASURED = 1 << 40
 """What a directory counts for if it lies too deep to measure, so that none can hide."""
 
@@ -237,12 +238,8 @@ def _size_far_below(path: str, since: int, seen: set[int], hops: int) -> int:
     """
     if hops > _MAX_HOPS:
         return _UNMEASURED
-    with suppress(OSError):
-        fd = os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            return _size_below(f"/proc/self/fd/{fd}", since, seen, hops)
-        finally:
-            os.close(fd)
+    with suppress(OSError), descriptor(path, os.O_DIRECTORY | os.O_NOFOLLOW) as fd:
+        return _size_below(f"/proc/self/fd/{fd}", since, seen, hops)
     return 0
 
 

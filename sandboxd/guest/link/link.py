@@ -7,11 +7,11 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from ...protocol.frames import CALL, CONTROL, DIAL, MESSAGE, json_frame
 from ...protocol.layout import LINK_DIR, SOCKET_NAME
+from ..system.loop import Callback
 from .connection import Connection, Hangup, Refused, readable
 
 _SEND_BUFFER = 1 << 20
@@ -44,11 +44,7 @@ class CallServer:
     """Keeps the control connection open, and opens a call connection whenever the daemon asks."""
 
     def __init__(
-        self,
-        dialer: Dialer,
-        groups: list[object],
-        make_room: Callable[[], None],
-        on_first_call: Callable[[], None],
+        self, dialer: Dialer, groups: list[object], make_room: Callback, on_first_call: Callback
     ) -> None:
         """Each public method of each object in `groups` serves the call of the same name.
 

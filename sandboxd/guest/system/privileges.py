@@ -44,7 +44,7 @@ def prepare_user() -> None:
 def _capabilities(new: tuple[int, int] | None = None) -> tuple[int, int]:
     """Return this thread's effective and permitted capabilities, after setting them to `new`."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
-    sets = (ctypes.c_uint32 * 6)(*new or ())  # Then the inheritable set, and the high words.
+    sets = (ctypes.c_uint32 * 6)(*new or ())  # The inheritable set, and bits past 31, stay 0.
     _check((_libc.capset if new else _libc.capget)(header, sets))
     return sets[0], sets[1]
 

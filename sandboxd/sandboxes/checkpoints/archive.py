@@ -33,7 +33,7 @@ from .keeper import Checkpoints
 
 FORMAT = 2
 _FORMAT_1_EXTRAS = {"/system": SYSTEM_TAR, "/system-deleted": DELETED, "/variables": VARIABLES}
-"""The paths that the extras had in format 1, with those that they have now."""
+"""The path of each extra in format 1, with its path in later formats."""
 _BLOCK = tarfile.BLOCKSIZE
 MAX_VERSIONS = 2_000_000
 _MAX_JSON, _MAX_VALUES, _MAX_ALL_JSON = 64 << 20, 1_000_000, 512 << 20
@@ -225,7 +225,10 @@ async def _read_content(
     sizes: dict[str, int] = {}
     while name := reader.name:
         if name.startswith("parts/"):
-            parts = await _read_parts(reader)
+            try:
+                parts = _PARTS.validate_json(await reader.read_json())
+            except ValidationError:
+                raise _damaged("a list of parts is malformed") from None
             # Only this archive's blobs count, or a digest would give away another's file.
             if not sizes.keys() >= set(parts):
                 raise _damaged("content is missing")
@@ -243,14 +246,6 @@ async def _read_content(
         await reader.next()
     await intake.flush()
     return sizes
-
-
-async def _read_parts(reader: _TarReader) -> list[str]:
-    """Return the digests that the current `parts/` member lists."""
-    try:
-        return _PARTS.validate_json(await reader.read_json())
-    except ValidationError:
-        raise _damaged("a list of parts is malformed") from None
 
 
 async def load(

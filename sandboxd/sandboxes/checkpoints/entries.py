@@ -64,6 +64,12 @@ class Difference(NamedTuple):
         assert entry
         return entry
 
+    @property
+    def needs_new_container(self) -> bool:
+        """Whether the change brings back an image's file, which only a new container has."""
+        path = self.entry.path
+        return path in (DELETED, SYSTEM_TAR) or (may_be_in_image(path) and not self.after)
+
 
 def is_extra(path: str) -> bool:
     return path.startswith("//")

@@ -14,16 +14,7 @@ from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 from sandboxd.storage.content.store import ContentStore
 
 from . import history, writing
-from .entries import (
-    DELETED,
-    SYSTEM_TAR,
-    VARIABLES,
-    Difference,
-    Entry,
-    is_extra,
-    is_outside,
-    may_be_in_image,
-)
+from .entries import DELETED, SYSTEM_TAR, VARIABLES, Difference, Entry, is_extra, is_outside
 from .writing import Step
 
 _DISK_BLOCK = 4096
@@ -65,7 +56,7 @@ async def fill(sandbox: Sandbox, content: ContentStore) -> list[str]:
     changes: list[Difference] = []
     if number != last:
         changes = await transact(history.difference, id, last, number)
-        if not sandbox.record.restoring_outside and any(map(_needs_new_container, changes)):
+        if not sandbox.record.restoring_outside and any(c.needs_new_container for c in changes):
             await sandbox.replace_container()
     steps = await transact(_plan, sandbox, number, changes)
     notices = await writing.apply(sandbox, content, "sandbox", steps, sandbox.record.restoring)
@@ -81,12 +72,6 @@ def _left_out_of(checkpoint: Checkpoint) -> list[str]:
     names = ", ".join(path[-200:] for path in checkpoint.skipped)
     gone = f"A checkpoint cannot hold these, such as sockets and FIFOs, so they are gone: {names}."
     return [*checkpoint.notices, gone] if names else checkpoint.notices
-
-
-def _needs_new_container(change: Difference) -> bool:
-    """Return whether the change brings back an image's file, which only a new container has."""
-    path = change.entry.path
-    return path in (DELETED, SYSTEM_TAR) or (may_be_in_image(path) and not change.after)
 
 
 def _plan(db: Connection, sandbox: Sandbox, number: int, changes: list[Difference]) -> list[Step]:

@@ -46,18 +46,16 @@ def plan_whole(entries: Iterable[Entry]) -> list[Step]:
 
 def plan(changes: list[Difference], parents: Iterable[Entry]) -> list[Step]:
     """Return the steps that make these changes. `parents` are the directories above them now."""
-    old = [a for a, b in changes if a and a.kind != "other" and not (b and b.kind == a.kind)]
-    new = [b for _, b in changes if b and b.kind != "other"]
+    removed = [a for a, b in changes if a and a.kind != "other" and not (b and b.kind == a.kind)]
+    written = [after for _, after in changes if after and after.kind != "other"]
     # A path that the checkpoint could not hold is left as it is, with all below it.
-    unknown = {b.path for _, b in changes if b and b.kind == "other"}
-    old = [e for e in old if not (e.path in unknown or _is_below(e.path, unknown))]
-    final = {entry.path: entry for entry in new if entry.kind == "directory"}
-    opened = [final.get(e.path, e) for e in sorted(parents) if e.kind == "directory"]
-    return [
-        *(Step(entry, is_parent=True) for entry in opened),
-        *(Step(Entry(entry.path)) for entry in reversed(old)),
-        *map(Step, new),
-    ]
+    unknown = {after.path for _, after in changes if after and after.kind == "other"}
+    removed = [e for e in removed if not (e.path in unknown or _is_below(e.path, unknown))]
+    directories = {entry.path: entry for entry in written if entry.kind == "directory"}
+    above = [directories.get(e.path, e) for e in sorted(parents) if e.kind == "directory"]
+    steps = [Step(entry, is_parent=True) for entry in above]
+    steps += [Step(Entry(entry.path)) for entry in reversed(removed)]
+    return steps + [Step(entry) for entry in written]
 
 
 async def apply(

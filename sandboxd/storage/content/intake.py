@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 
 from pyfastcdc import FastCDC
@@ -15,6 +15,7 @@ from sandboxd.storage.database import Database
 
 from . import index
 from .packs import Pack, Packs
+from .pins import Pin
 
 MAX_PIECE = 1 << 20
 _USUAL_PIECE = 256 << 10
@@ -30,14 +31,9 @@ class Intake:
     """Stores one blob after another: `write` its bytes, then `end` it. After the last, `flush`."""
 
     def __init__(
-        self,
-        database: Database,
-        packs: Packs,
-        holder: str,
-        pin: Callable[[str], None],
-        reserve: int,
+        self, database: Database, packs: Packs, holder: str, pin: Pin, reserve: int
     ) -> None:
-        """`pin` protects a digest from the collector. `reserve` bytes must stay free on disk."""
+        """`reserve` is how many bytes must stay free on the disk."""
         self._database, self._packs, self._holder = database, packs, holder
         self._pin, self._reserve = pin, reserve
         self.taken = 0

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandboxd.transfer.disk import descriptor
+
 _SALT_BYTES = 16  # A pack begins with random bytes, so that no two have the same name.
 
 
@@ -29,11 +31,8 @@ def path_in(directory: Path, name: str) -> Path:
 
 def sync(path: Path) -> None:
     """Wait until a file, or a directory's list of names, is on disk."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
+    with descriptor(path, os.O_RDONLY) as fd:
         os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 class Packs:

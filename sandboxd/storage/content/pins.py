@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+Pin = Callable[[str], None]
+"""A function that protects the blob with this digest from the collector."""
+
 
 class Pins:
     """The digests that are pinned, which the collector must leave alone."""
@@ -14,7 +17,7 @@ class Pins:
         """During `watching`, the digests of each `pinning` block that has overlapped with it."""
 
     @contextmanager
-    def pinning(self) -> Iterator[Callable[[str], None]]:
+    def pinning(self) -> Iterator[Pin]:
         """Give a function that pins a digest until the block ends."""
         pinned: set[str] = set()
         self._open[id(pinned)] = pinned
