@@ -128,10 +128,9 @@ class Audit:
             self._dirty.clear()
             changed, self._changed = self._changed, {}
             last_id = self._last_id
-            new = [vars(entry).copy() for entry in changed if entry.id > self._stored_id]
-            old = [
-                vars(entry) | {"key": entry.id} for entry in changed if entry.id <= self._stored_id
-            ]
+            rows = [vars(entry).copy() for entry in changed]
+            new = [row for row in rows if row["id"] > self._stored_id]
+            old = [row | {"key": row["id"]} for row in rows if row["id"] <= self._stored_id]
 
             def write(db: Connection) -> None:
                 if new:

@@ -43,12 +43,7 @@ def _is_shown(caller: Caller, thread: str | None, pending: Pending) -> bool:
 
 class NetworkService:
     def __init__(self, sandboxes: Sandboxes, gate: Gate) -> None:
-        self.sandboxes, self.gate = sandboxes, gate
-        self.grants, self.questions, self.audit = (
-            gate.permissions.grants,
-            gate.questions,
-            gate.audit,
-        )
+        self.sandboxes, self.gate, self.grants = sandboxes, gate, gate.permissions.grants
 
     @takes(Role.VIEWER)
     async def list_grants(self, caller: Caller, thread: Thread) -> Page[Grant]:
@@ -88,21 +83,21 @@ class NetworkService:
     @takes(Role.VIEWER)
     async def list_questions(self, caller: Caller, thread: ThreadFilter = None) -> Page[Question]:
         """List the connections that wait for a person to allow or deny them."""
-        return Page([p.question for p in self.questions.all() if _is_shown(caller, thread, p)])
+        return Page([p.question for p in self.gate.questions.all() if _is_shown(caller, thread, p)])
 
     @takes(Role.VIEWER)
     async def watch_questions(
         self, caller: Caller, thread: ThreadFilter = None
     ) -> AsyncGenerator[QuestionEvent]:
         """Stream the questions that are pending, and then each change."""
-        return self.questions.watch(partial(_is_shown, caller, thread))
+        return self.gate.questions.watch(partial(_is_shown, caller, thread))
 
     @takes(Role.RUNNER)
     async def answer(self, caller: Caller, id: str, body: Answer) -> Grant:
         """Allow or deny the host and port that a question is about."""
         if body.everyone:
             caller.require(Role.ADMIN)
-        pending = self.questions.get(caller.workspace, id)
+        pending = self.gate.questions.get(caller.workspace, id)
         asker = None if body.everyone else await self.sandboxes.get(caller, pending.question.thread)
         return await self._grant(caller, asker, str(pending.target), body.seconds, body.allow)
 
@@ -115,8 +110,8 @@ class NetworkService:
         limit: PageSize = 100,
     ) -> Page[LogEntry]:
         """Read the audit log, oldest first. Without `after`, these are the latest entries."""
-        await self.audit.flush()
-        entries = await self.audit.read(caller.workspace, thread, after, limit)
+        await self.gate.audit.flush()
+        entries = await self.gate.audit.read(caller.workspace, thread, after, limit)
         has_more = after is not None and len(entries) == limit
         return Page(entries, str(entries[-1].id) if has_more else None)
 
@@ -125,7 +120,7 @@ class NetworkService:
         self, caller: Caller, thread: ThreadFilter = None, after: int = 0
     ) -> AsyncGenerator[LogEntry]:
         """Stream the audit log's entries after this id, and then new ones as they come."""
-        return self.audit.follow(caller.workspace, thread, after)
+        return self.gate.audit.follow(caller.workspace, thread, after)
 
     async def _grant(
         self, caller: Caller, sandbox: Sandbox | None, host: str, seconds: Seconds, allowed: bool
@@ -149,10 +144,9 @@ class NetworkService:
         if not withdrawn:
             whose = f"Thread {sandbox.thread!r} holds" if sandbox else "Everyone holds"
             grantees = [grantee, everyone] if sandbox else [everyone]
-            wider = [
-                str(rule) for each in grantees for rule in self.grants.rules(each, revoked.host)
-            ]
-            hint = f" These remain: {', '.join(wider)}." if wider else ""
+            rules = (rule for each in grantees for rule in self.grants.rules(each, revoked.host))
+            wider = ", ".join(map(str, rules))
+            hint = f" These remain: {wider}." if wider else ""
             raise NotFound(f"{whose} no grant for exactly {host!r}.{hint}")
         for pattern in withdrawn:
             self._record(caller, sandbox, pattern, "revoked", "")
@@ -165,4 +159,4 @@ class NetworkService:
         """Record a change of grants in the audit log."""
         thread, whom = (sandbox.thread, "for this thread") if sandbox else (None, "for everyone")
         change = (pattern.host, pattern.port, verdict, whom + lasting, caller.member)
-        self.audit.record(Entry(caller.workspace, thread, *change), by_sandbox=False)
+        self.gate.audit.record(Entry(caller.workspace, thread, *change), by_sandbox=False)

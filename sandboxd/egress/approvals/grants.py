@@ -72,14 +72,11 @@ class Grants:
         expiry = now + timedelta(seconds=seconds) if seconds else None
         grant = Grant(str(pattern), allowed, by, now, expiry)
         replaced = (table.c.host == grant.host) | (table.c.expires_at <= now)
-        await self._database.write(
-            table.delete().where(grantee.rows, replaced),
-            table.insert().values(**grantee._asdict(), **vars(grant)),
-        )
-        held = self._held.get(grantee, {}).items()
-        self._held[grantee] = {p: g for p, g in held if p != pattern and _in_force(g)} | {
-            pattern: grant
-        }
+        insert = table.insert().values(**grantee._asdict(), **vars(grant))
+        await self._database.write(table.delete().where(grantee.rows, replaced), insert)
+        held = self._held.get(grantee, {})
+        kept = {other: old for other, old in held.items() if other != pattern and _in_force(old)}
+        self._held[grantee] = kept | {pattern: grant}
         return grant
 
     def withdraw(self, grantee: Grantee, pattern: Pattern) -> list[Pattern]:

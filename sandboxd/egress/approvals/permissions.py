@@ -48,13 +48,8 @@ class Permissions:
         given += [(rule.pattern, rule.allows) for rule in (*policy.allow, *policy.deny)]
         denied = {pattern.host for pattern, allows in given if not allows}
         covering_denied = {host for each in denied for host in hosts_covering(each)}
-
-        def overlaps_denial(host: str) -> bool:
-            return host in covering_denied or not denied.isdisjoint(hosts_covering(host))
-
-        return [
-            pattern for pattern, allows in given if allows and not overlaps_denial(pattern.host)
-        ]
+        allowed = [each for each, allows in given if allows and each.host not in covering_denied]
+        return [each for each in allowed if denied.isdisjoint(hosts_covering(each.host))]
 
     def how_looser(self, name: str, than: str) -> str | None:
         """Describe one way in which the policy `name` allows more than another, or return None."""

@@ -13,14 +13,10 @@ from pathlib import Path
 
 from sandboxd.config import shipped
 from sandboxd.config.files import toml_files
+from sandboxd.egress.rules import policy_file
 from sandboxd.egress.rules.names import Pattern
 from sandboxd.egress.rules.policy import Policy, Rule
-from sandboxd.egress.rules.policy_file import (
-    MAX_FILE_SIZE,
-    BrokenPolicy,
-    parse_bundle,
-    parse_policy,
-)
+from sandboxd.egress.rules.policy_file import BrokenPolicy
 from sandboxd.errors import Conflict, Invalid, NotFound, suggestion
 from sandboxd.protocol.records import PolicyFile, PolicyKind, check_id
 from sandboxd.transfer.disk import writing
@@ -46,8 +42,9 @@ class PolicyFiles:
         # Falling back to the shipped default would silently drop the operator's denials.
         if self.paths["policies"][DEFAULT].parent != directory:
             self.paths["policies"][DEFAULT] = directory / f"{DEFAULT}.toml"
-        self.bundles = self._read("bundles", parse_bundle)
-        self.policies = self._read("policies", partial(parse_policy, find_bundle=self._bundle))
+        self.bundles = self._read("bundles", policy_file.parse_bundle)
+        parse = partial(policy_file.parse_policy, find_bundle=self._bundle)
+        self.policies = self._read("policies", parse)
 
     def _find(self, folder: str) -> dict[str, Path]:
         """Return a folder's files by lower-case name, with the shipped ones that it lacks."""
@@ -63,7 +60,7 @@ class PolicyFiles:
             return self._drafts[path]
         try:
             with path.open("rb") as file:
-                return file.read(MAX_FILE_SIZE + 1)
+                return file.read(policy_file.MAX_FILE_SIZE + 1)
         except OSError as error:
             raise BrokenPolicy(f"{path}: {error.strerror}.") from None
 

@@ -179,9 +179,8 @@ class Gate:
             return decision.rule
         if decision.hosts_entry != admission.decision.hosts_entry:
             return "its entry in the policy's [hosts] changed"
-        rule = admission.address and self.permissions.policy(sandbox).rule_denying(
-            admission.address
-        )
+        policy = self.permissions.policy(sandbox)
+        rule = admission.address and policy.rule_denying(admission.address)
         return str(rule) if rule else None
 
     def forget(self, sandbox: Sandbox) -> None:

@@ -34,7 +34,7 @@ _READ_SIZE = 64 * 1024
 _SPLICE_ABOVE = 256 * 1024
 """The rest of a response's body is moved inside the kernel if it has more bytes than this."""
 
-Headers = list[tuple[bytes, bytes]]
+_Head = h11.Request | h11.Response | h11.InformationalResponse
 
 
 class Peer:
@@ -109,7 +109,7 @@ def _has_body(request: h11.Request) -> bool:
     return any(name in (b"content-length", b"transfer-encoding") for name, _ in request.headers)
 
 
-def _forwarded_headers(event: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+def _forwarded_headers(event: _Head) -> list[tuple[bytes, bytes]]:
     """Return the headers to pass on. Of all upgrades, only that to WebSocket is kept."""
     headers = [(n, v) for n, v in event.headers.raw_items() if n.lower() not in _HOP_BY_HOP]
     # After any other upgrade, such as h2c, requests could name hosts that we do not see.

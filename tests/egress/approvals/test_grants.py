@@ -39,6 +39,14 @@ def test_what_cannot_be_granted(box):
     assert box.network.grants() == []
 
 
+def test_revoking_what_a_wider_grant_covers_names_that_grant(box):
+    box.network.allow("*.wide.test")
+    with pytest.raises(
+        errors.NotFound, match=r"remain: allow \*\.wide\.test \(for this thread\)\.$"
+    ):
+        box.network.revoke("a.wide.test")
+
+
 def test_a_grant_for_everyone(daemon, new_box, web):
     host = f"shared.test:{web.port}"
     assert daemon.cli("allow", "--everyone", host).returncode == 0

@@ -87,6 +87,14 @@ def test_revoking_closes_open_tunnels(box, echo):
     assert "withdrawn" in command.wait().network[0].reason
 
 
+def test_a_stricter_policy_closes_open_tunnels(box, echo):
+    box.network.allow(f"origin.test:{echo.port}")
+    command = box.start(f"cat </dev/tcp/origin.test/{echo.port}")
+    next(iter(command))
+    box.use_policy("offline")
+    assert "withdrawn" in command.wait().network[0].reason
+
+
 @pytest.mark.parametrize(
     "host", ["127.0.0.1", "[::1]", "localhost", "0x7f.1", "2130706433", "a%2eb", "[a.test]"]
 )
@@ -162,6 +170,20 @@ def test_a_connection_goes_on_after_a_large_response(box, web):
     report = "%{size_download} %{num_connects}\n"
     result = box.exec(["curl", "-so/dev/null", "-w", report, host + "/{large,large,small}"])
     assert result.stdout.splitlines() == ["3000000 1", "3000000 0", "1 0"]
+
+
+class Upgrading(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.server.seen.extend(iter(self.rfile.readline, b"\r\n"))
+        self.wfile.write(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\nfirst ")
+        self.wfile.write(self.rfile.read())
+
+
+def test_an_accepted_upgrade_opens_a_tunnel(box):
+    with serving(Upgrading) as server:
+        box.network.allow(host := f"origin.test:{server.port}")
+        request = get(host, more="Upgrade: websocket\r\n")
+        assert talk(box, request + b"frames", "origin.test", server.port).endswith(b"first frames")
 
 
 def test_a_declined_upgrade_opens_no_tunnel(box, web):
