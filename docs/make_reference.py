@@ -17,12 +17,12 @@ CLIENT = [
     "sandboxd.client.files.AsyncFiles",
     "sandboxd.client.checkpoints.AsyncCheckpoints",
     "sandboxd.client.network.AsyncNetwork",
-    "sandboxd.client.network.AsyncPolicyFiles",
+    "sandboxd.client.policies.AsyncPolicyFiles",
     "sandboxd.client.tokens.AsyncTokens",
     "sandboxd.client.host.AsyncHost",
     "sandboxd_agent.client.threads.AsyncThread",
     "sandboxd_agent.client.team.AsyncTeam",
-    "sandboxd_agent.client.team.AsyncLibrary",
+    "sandboxd_agent.client.library.AsyncLibrary",
 ]
 RECORDS = ["sandboxd.protocol.records", "sandboxd_agent.records"]
 NEVER_SEEN = {"Page", "Skip", "ContentLost", "DiskFull", "FileProblem", "SetupError"}
@@ -54,7 +54,7 @@ def load() -> griffe.ModulesCollection:
 
 def blocking(code: object) -> str:
     """Return a name or a type as it is in the blocking client."""
-    return re.sub(r"\bAsync|builtins\.", "", str(code).replace("AsyncGenerator", "Iterator"))
+    return re.sub(r"\bAsync", "", str(code).replace("AsyncGenerator", "Iterator"))
 
 
 def one_line(text: str) -> str:

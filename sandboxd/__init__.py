@@ -6,11 +6,12 @@ These are the names that users import. Nothing inside the project imports them f
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .errors import SandboxdError
+
 if TYPE_CHECKING:
     from sandboxd_agent.client import AsyncClient, AsyncThread, Client, Thread
 
     from .client import AsyncCommand, AsyncSandbox, Command, Sandbox
-    from .errors import SandboxdError
     from .protocol.records import (
         Blocked,
         Checkpoint,
@@ -33,10 +34,13 @@ else:  # A type checker that saw `__getattr__` would accept any misspelt name.
         agent's client is tried before the daemon's, as its classes extend those of the same name.
         """
         if name in __all__:
-            for home in (".errors", ".protocol.records", "sandboxd_agent.client", ".client"):
+            for home in (".protocol.records", "sandboxd_agent.client", ".client"):
                 if hasattr(module := import_module(home, __name__), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'sandboxd' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals().keys() | __all__]
 
 
 __all__ = [

@@ -4,6 +4,7 @@ A failed command is a result, not an error. A failed file operation is an `OSErr
 """
 
 import errno
+import json
 import os
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
@@ -189,4 +190,12 @@ def from_problem(problem: Mapping[str, Any]) -> SandboxdError | OSError:
         number = getattr(errno, problem["errno"], errno.EIO)
         return OSError(number, problem.get("reason") or os.strerror(number), problem.get("path"))
     code = problem.get("type", "").removeprefix(_TYPE_PREFIX)
-    return BY_CODE.get(code, SandboxdError)(problem.get("detail"))
+    return BY_CODE.get(code, SandboxdError)(problem["detail"])
+
+
+def from_answer(status: int, body: bytes | bytearray) -> SandboxdError | OSError:
+    """Return the error in an HTTP answer. One from a proxy has no problem document."""
+    try:
+        return from_problem(json.loads(body))
+    except (ValueError, AttributeError, TypeError, KeyError):
+        return SandboxdError(f"The server answered {status}: {bytes(body[:200])!r}")

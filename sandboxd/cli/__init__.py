@@ -106,5 +106,7 @@ def main(extension: object = None, more_commands: CommandTable = ()) -> None:
 
             completion.set_up(sandboxd, install=install_completion)
             sys.exit()
+        if not click.get_current_context().invoked_subcommand:
+            raise click.UsageError("Missing command.")
 
     sandboxd(prog_name="sandboxd", obj=extension, help_option_names=["-h", "--help"])

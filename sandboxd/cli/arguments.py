@@ -43,7 +43,7 @@ ONLY_SANDBOX = Option(
     ["--thread", "sandbox"], help="Only for this sandbox.", shell_complete=complete_sandbox
 )
 JSON = Option(["--json", "as_json"], is_flag=True, help="Print JSON.")
-ROOT = Option(["--root"], is_flag=True, help="Run as root, if the template allows it.")
+ROOT = Option(["--root", "user"], flag_value="root", help="Run as root, if the template allows it.")
 DURATION = Option(
     ["--for", "seconds"], type=parse_duration, metavar="TIME", help="How long, such as 15m or 2h."
 )

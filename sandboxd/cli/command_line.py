@@ -8,8 +8,10 @@ import click
 
 from sandboxd.errors import Invalid
 
+Words = tuple[str, ...]
 
-def _parse_variables(entries: tuple[str, ...]) -> dict[str, str]:
+
+def _parse_variables(entries: Words) -> dict[str, str]:
     """Return the variables that the values of `--env` set."""
     variables = {}
     for entry in entries:
@@ -33,7 +35,7 @@ ENV = click.Option(
 )
 
 
-def command_of(words: tuple[str, ...]) -> str | list[str]:
+def command_of(words: Words) -> str | list[str]:
     """Return `COMMAND` as the client takes it. A single word is a line of bash."""
     return words[0] if len(words) == 1 else list(words)
 
@@ -71,7 +73,7 @@ class ProgramCommand(click.Command):
         found = (n for n in range(len(args)) if self._parse_command(args[: n + 1], check=False))
         return next(found, None)
 
-    def _parse_command(self, args: list[str], check: bool) -> tuple[str, ...]:
+    def _parse_command(self, args: list[str], check: bool) -> Words:
         """Return what is left for `COMMAND` if sandboxd takes every option, or () if it cannot.
 
         With `check`, it also cannot take an option whose value is invalid.

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import click
 
 from sandboxd.client import Client
-from sandboxd.client.files import Progress
+from sandboxd.client.daemon_api import Progress
 from sandboxd.errors import Invalid
 
 from .printing import escape

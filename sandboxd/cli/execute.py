@@ -2,15 +2,15 @@
 
 import os
 import sys
+from typing import Any
 
 import click
 
 from sandboxd.client import Client
-from sandboxd.client.sandbox import Options
 
 from . import running
 from .arguments import JSON, ROOT, SANDBOX
-from .command_line import COMMAND, ENV, ProgramCommand, command_of
+from .command_line import COMMAND, ENV, ProgramCommand, Words, command_of
 from .printing import print_json, print_records
 
 _COMMAND_ID = click.Argument(["id"], help="The command's id, as `sandboxd ps` shows it.")
@@ -22,17 +22,7 @@ _TIMEOUT = click.Option(["--timeout"], type=float, help="End it after these seco
 @click.option("--id", help="An id for the command. Using it again attaches to that command.")
 @click.option("--detach", "-d", is_flag=True, help="Start it without input, and print its id.")
 @click.option("--no-stdin", "-n", is_flag=True, help="Do not pass standard input on.")
-def execute(
-    sandbox: str,
-    command: tuple[str, ...],
-    env: dict[str, str],
-    timeout: float | None,
-    root: bool,
-    cwd: str | None,
-    id: str | None,
-    detach: bool,
-    no_stdin: bool,
-) -> None:
+def execute(sandbox: str, command: Words, detach: bool, no_stdin: bool, **options: Any) -> None:
     """Run a command, passing its input, output and exit code through.
 
     Put sandboxd's options before the command. For example:
@@ -43,11 +33,10 @@ def execute(
       sandboxd exec dev -e NAME=world 'echo hello $NAME | wc'
     """
     box = Client().sandbox(sandbox)
-    options = Options(id=id, env=env, cwd=cwd, timeout=timeout, user="root" if root else "user")
     if detach:
         print(box.start(command_of(command), **options).id)
     else:
-        sys.exit(running.run(box, command_of(command), options, with_input=not no_stdin))
+        sys.exit(running.run(box, command_of(command), with_input=not no_stdin, **options))
 
 
 @click.command(params=[SANDBOX, _TIMEOUT, JSON])

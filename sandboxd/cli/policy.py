@@ -5,6 +5,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,7 +15,7 @@ from sandboxd.protocol.records import check_id
 
 from . import questions, running
 from .arguments import JSON, ONLY_SANDBOX, PATH, ROOT, SANDBOX, network_of
-from .command_line import COMMAND, ENV, ProgramCommand, command_of
+from .command_line import COMMAND, ENV, ProgramCommand, Words, command_of
 from .printing import escape, print_json, print_records, tell
 from .sandboxes import print_sandboxes
 
@@ -97,9 +98,7 @@ def use(sandbox: str, name: str, as_json: bool) -> None:
 @group.command(cls=ProgramCommand, params=[click.Argument(["name"]), COMMAND, ENV, ROOT])
 @click.option("--policy", default="default", help="The policy whose denials and [hosts] apply.")
 @click.option("--replace", is_flag=True, help="Replace an existing bundle of that name.")
-def learn(
-    name: str, command: tuple[str, ...], env: dict[str, str], root: bool, policy: str, replace: bool
-) -> None:
+def learn(name: str, command: Words, policy: str, replace: bool, **options: Any) -> None:
     """Find out which hosts a command needs, and save them as the bundle NAME.
 
     The command runs in a throw-away sandbox, and you are asked about each host. For example:
@@ -116,7 +115,7 @@ def learn(
     with ThreadPoolExecutor(1) as output:
         try:
             box.use_policy(policy, learning=True)
-            started = box.stream(command_of(command), env=env, user="root" if root else "user")
+            started = box.stream(command_of(command), **options)
             code = output.submit(running.follow, started)
             answers: dict[tuple[str, int], str] = {}
             while not code.done():

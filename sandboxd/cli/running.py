@@ -6,9 +6,9 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 from sandboxd.client import Command, Sandbox
-from sandboxd.client.sandbox import Options
 from sandboxd.errors import InputClosed, SandboxdError
 from sandboxd.protocol.records import Blocked, Chunk, CommandInfo
 
@@ -17,10 +17,11 @@ from .printing import complain, tell
 _TIMED_OUT = 124
 
 
-def run(box: Sandbox, command: str | list[str], options: Options, with_input: bool) -> int:
+def run(box: Sandbox, command: str | list[str], with_input: bool, **options: Any) -> int:
     """Run a command to its end, and return the code to exit with.
 
-    Unless `with_input` is false, the command reads the standard input of this process.
+    Unless `with_input` is false, the command reads the standard input of this process. The
+    options are those of `Sandbox.stream`.
     """
     with_input = with_input and not _input_is_empty()
     started = box.stream(command, stdin_open=with_input, **options)

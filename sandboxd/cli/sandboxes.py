@@ -1,6 +1,5 @@
 """Commands about sandboxes as a whole."""
 
-import shutil
 import sys
 import time
 
@@ -53,6 +52,8 @@ def sleep(sandbox: str, deep: bool, as_json: bool) -> None:
 @click.option("--once", is_flag=True, help="Print the table once, even on a terminal.")
 def top(once: bool, as_json: bool) -> None:
     """Show each sandbox's use of memory, CPU and disk. This wakes none of them."""
+    import shutil
+
     client = Client()
     live = sys.stdout.isatty() and not (once or as_json)
     while True:

@@ -31,12 +31,12 @@ bracketed paste, application keys, a hidden cursor and colours."""
 
 @click.command(params=[SANDBOX, ROOT])
 @click.option("--name", default="main", show_default=True, help="One name is one shared terminal.")
-def shell(sandbox: str, name: str, root: bool) -> None:
+def shell(sandbox: str, name: str, user: str | None) -> None:
     """Open a terminal in a sandbox, or join it again. Ctrl-] detaches."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Invalid("`shell` needs a terminal. In a script, use `sandboxd exec SANDBOX -- bash`.")
-    name = "root" if root and name == "main" else name
-    with _connect(sandbox, name, root) as socket, _raw_terminal():
+    name = "root" if user == "root" and name == "main" else name
+    with _connect(sandbox, name, user) as socket, _raw_terminal():
         detached = threading.Event()
         threading.Thread(target=_send_keys, args=[socket, detached], daemon=True).start()
         threading.Thread(target=_send_sizes, args=[socket], daemon=True).start()
@@ -53,14 +53,14 @@ def _terminal_size() -> dict[str, int]:
     return {"rows": rows or 24, "cols": cols or 80}
 
 
-def _connect(sandbox: str, name: str, root: bool) -> ClientConnection:
+def _connect(sandbox: str, name: str, user: str | None) -> ClientConnection:
     """Open the WebSocket of the sandbox's terminal called `name`."""
     # Threads inherit this mask, so SIGWINCH then reaches only the `sigwait` in `_send_sizes`.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
     path = f"/v1/sandboxes/{check_id(sandbox)}/terminals/{check_id(name, 'terminal name')}"
     # The image has no terminfo for xterm-kitty and the like, and all of them speak xterm.
     term = os.environ["TERM"] if os.environ.get("TERM") in ("dumb", "linux") else "xterm-256color"
-    query = urlencode({**_terminal_size(), "term": term, "user": "root" if root else "user"})
+    query = urlencode({**_terminal_size(), "term": term, "user": user or "user"})
     return open_websocket(Client(), f"{path}?{query}")
 
 

@@ -1,14 +1,11 @@
 """Opens one of the daemon's WebSockets."""
 
-import json
-from contextlib import suppress
-
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from sandboxd.client import Client
 from sandboxd.client.proxies import proxy_for
-from sandboxd.errors import ConnectionFailed, from_problem
+from sandboxd.errors import ConnectionFailed, from_answer
 
 
 def open_websocket(client: Client, target: str) -> ClientConnection:
@@ -22,8 +19,6 @@ def open_websocket(client: Client, target: str) -> ClientConnection:
             ping_interval=None,
         )
     except InvalidStatus as error:
-        with suppress(ValueError):
-            raise from_problem(json.loads(error.response.body)) from None
-        raise ConnectionFailed(f"{client.url}: {error}") from None
+        raise from_answer(error.response.status_code, error.response.body) from None
     except (OSError, WebSocketException) as error:
         raise ConnectionFailed(f"No daemon answers at {client.url}: {error}") from None

@@ -28,16 +28,6 @@ def finish(work: Awaitable[T]) -> T:
     raise RuntimeError("A blocking call tried to suspend.")
 
 
-def call(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
-    """Return the blocking form of an asynchronous method."""
-
-    @wraps(method)
-    def blocking(self: Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self._inner, *args, **kwargs))
-
-    return blocking
-
-
 def wrapped(
     method: Callable[Concatenate[Any, P], Awaitable[Any]], facade: Callable[[Any], T]
 ) -> Callable[Concatenate[Any, P], T]:
@@ -48,6 +38,11 @@ def wrapped(
         return facade(finish(method(self._inner, *args, **kwargs)))
 
     return blocking
+
+
+def call(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
+    """Return the blocking form of an asynchronous method."""
+    return wrapped(method, lambda result: result)
 
 
 def iterate(

@@ -1,21 +1,16 @@
 """The calls about a sandbox's checkpoints."""
 
-import builtins
-
 from sandboxd.protocol.records import Change, Checkpoint
 
-from .daemon_api import DaemonApi
+from .daemon_api import Routes
 
 
-class AsyncCheckpoints:
+class AsyncCheckpoints(Routes):
     """A sandbox's checkpoints, as `box.checkpoints`.
 
     A checkpoint holds the working files, and all else that differs from the image, as they were at
     one instant. A call that names a checkpoint raises `NotFound` if the sandbox has no such one.
     """
-
-    def __init__(self, api: DaemonApi, sandbox_path: str) -> None:
-        self._api, self._path = api, f"{sandbox_path}/checkpoints"
 
     async def take(
         self,
@@ -41,11 +36,7 @@ class AsyncCheckpoints:
         document = {"label": label, "full": full, "if_changed": if_changed, "automatic": automatic}
         return await self._api.get(Checkpoint, "POST", self._path, document=document)
 
-    async def list(self) -> builtins.list[Checkpoint]:
-        """Return the sandbox's checkpoints, oldest first."""
-        return await self._api.items(Checkpoint, self._path)
-
-    async def changes(self, id: int, *, since: int | None = None) -> builtins.list[Change]:
+    async def changes(self, id: int, *, since: int | None = None) -> list[Change]:
         """Return the paths that were added, modified or removed between two checkpoints.
 
         Args:
@@ -53,6 +44,10 @@ class AsyncCheckpoints:
             since: The checkpoint to compare it with. By default, the one before it.
         """
         return await self._api.items(Change, f"{self._path}/{id:d}/changes", since=since)
+
+    async def list(self) -> list[Checkpoint]:
+        """Return the sandbox's checkpoints, oldest first."""
+        return await self._api.items(Checkpoint, self._path)
 
     async def restore(self, id: int) -> Checkpoint:
         """Put the sandbox's files back as a checkpoint has them.

@@ -4,22 +4,12 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from sandboxd.errors import ConnectionFailed, ConnectionLost, from_problem
-from sandboxd.protocol.frames import EVENT, HEADER, MESSAGE, STDERR, STDOUT
-from sandboxd.protocol.records import (
-    FRAMES_TYPE,
-    Chunk,
-    CommandInfo,
-    PythonResult,
-    Result,
-    Stream,
-    check_id,
-    unfinished,
-)
+from sandboxd.protocol.frames import EVENT, MESSAGE
+from sandboxd.protocol.records import Chunk, CommandInfo, PythonResult, Result, check_id
 
 from .daemon_api import DaemonApi
 from .decoding import record
-
-_STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
+from .output import ACCEPT_FRAMES, STREAMS, Position, frames
 
 
 class AsyncCommand:
@@ -47,11 +37,11 @@ class AsyncCommand:
 
     async def wait(self) -> Result:
         """Wait for the command to end, and return its exit code with the output that was kept."""
-        return await self._api.get(Result, "GET", self._path + "/result", retry=True)
+        return await self._api.get(Result, "GET", self._path + "/result", retry_on=ConnectionLost)
 
     async def wait_for_cell(self) -> PythonResult:
         """Wait for a Python cell to end, and return its result with what it displayed."""
-        return await self._api.get(PythonResult, "GET", self._cell_path, retry=True)
+        return await self._api.get(PythonResult, "GET", self._cell_path, retry_on=ConnectionLost)
 
     async def send(
         self, data: bytes | str, *, close: bool = False, offset: int | None = None
@@ -70,14 +60,8 @@ class AsyncCommand:
         """
         body = data.encode() if isinstance(data, str) else data
         query = {"close": close, "offset": offset}
-        while True:
-            try:
-                await self._api.call("POST", self._path + "/stdin", query=query, body=body)
-                return
-            except ConnectionFailed as error:
-                if offset is None:
-                    raise
-                await self._api.wait_for_daemon(error)
+        errors = () if offset is None else ConnectionFailed
+        await self._api.call("POST", self._path + "/stdin", query=query, body=body, retry_on=errors)
 
     async def signal(self, name: str) -> None:
         """Send a signal to the command and to every process that it started.
@@ -109,23 +93,23 @@ class AsyncCommand:
         Raises:
             Invalid: An offset lies past the output so far.
         """
-        stdout, stderr = _Position("stdout", stdout_offset), _Position("stderr", stderr_offset)
+        stdout, stderr = Position("stdout", stdout_offset), Position("stderr", stderr_offset)
         streams = {"stdout": stdout, "stderr": stderr}
         self.ended = None
         while not self.ended:
             query = {"stdout_offset": stdout.offset, "stderr_offset": stderr.offset}
             try:
                 async with self._api.stream(
-                    "GET", self._path + "/output", query=query, headers={"Accept": FRAMES_TYPE}
+                    "GET", self._path + "/output", query=query, headers=ACCEPT_FRAMES
                 ) as pieces:
-                    async for kind, payload in _frames(pieces):
+                    async for kind, payload in frames(pieces):
                         if kind == EVENT:
                             skip = json.loads(payload)
                             streams[skip["stream"]].skip_to(skip["offset"])
                         elif kind == MESSAGE:
                             self.ended = _ending(json.loads(payload))
                         else:
-                            yield streams[_STREAMS[kind]].chunk(payload)
+                            yield streams[STREAMS[kind]].chunk(payload)
                 if not self.ended:
                     raise ConnectionLost("The output ended before the command did")
             except ConnectionFailed as error:
@@ -140,48 +124,3 @@ def _ending(message: dict[str, object]) -> CommandInfo:
     if isinstance(problem := message.get("problem"), dict):
         raise from_problem(problem)
     return record(CommandInfo, message)
-
-
-class _Position:
-    """How far stdout or stderr has been read, with what the next `Chunk` must carry over."""
-
-    def __init__(self, name: Stream, offset: int) -> None:
-        self._name, self.offset = name, offset
-        self._skipped = 0
-        self._lead = b""
-
-    def skip_to(self, offset: int) -> None:
-        """Note that the stream goes on at `offset`, as the bytes before it are no longer kept."""
-        if offset != self.offset:
-            self._skipped += offset - self.offset
-            self.offset, self._lead = offset, b""
-
-    def chunk(self, data: bytes) -> Chunk:
-        """Return `data` as the stream's next chunk, and move past it."""
-        chunk = Chunk(self._name, data, self.offset, self._skipped, self._lead)
-        self.offset, self._skipped = self.offset + len(data), 0
-        self._lead = unfinished(self._lead + data[-3:])
-        return chunk
-
-
-async def _frames(pieces: AsyncIterator[bytes]) -> AsyncIterator[tuple[int, bytes]]:
-    """Yield the kind and the payload of each frame.
-
-    Output is passed on as it arrives, without waiting for the rest of its frame. Other frames are
-    JSON, and are yielded whole.
-    """
-    buffer, kind, left = b"", MESSAGE, 0
-    async for piece in pieces:
-        buffer, at = buffer + piece, 0
-        while True:
-            if not left:
-                if len(buffer) - at < HEADER.size:
-                    break
-                kind, left = HEADER.unpack_from(buffer, at)
-                at += HEADER.size
-            size = min(left, len(buffer) - at)
-            if left and (not size or (size < left and kind not in _STREAMS)):
-                break
-            yield kind, buffer[at : at + size]
-            at, left = at + size, left - size
-        buffer = buffer[at:]

@@ -6,44 +6,21 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, urlencode
 
-from sandboxd.errors import (
-    ConnectionFailed,
-    ConnectionLost,
-    Invalid,
-    NoAnswer,
-    SandboxdError,
-    from_problem,
-)
-from sandboxd.protocol.discovery import find_daemon
+from sandboxd.errors import ConnectionFailed, ConnectionLost, NoAnswer, SandboxdError, from_answer
+from sandboxd.protocol.discovery import locate
 
 from .decoding import record
 from .transport import Body, HttpRequest, T, Transport, guarded
 
+Progress = Callable[[int], object]
+"""A function that is called with the size in bytes of each piece of a transfer."""
+_Errors = type[ConnectionFailed] | tuple[()]
 _THREE_PINGS = 45
 """The seconds of silence after which a stream of events counts as broken."""
-
-
-def _locate(url: str | None, token: str | None) -> tuple[str, str]:
-    """Return the URL and the token: as given, or from the environment, or of the local daemon."""
-    url = (url or os.environ.get("SANDBOXD_URL", "")).strip().rstrip("/")
-    token = (token or os.environ.get("SANDBOXD_TOKEN", "")).strip()
-    if url and not url.startswith(("http://", "https://")):
-        raise Invalid(f"The daemon's URL must start with http:// or https://, unlike {url!r}.")
-    if not (token.isascii() and token.isprintable()):
-        raise Invalid("The token must consist of printable ASCII characters.")
-    if url and token:
-        return url, token
-    if found := find_daemon(url or None):
-        return found[0], token or found[1]
-    raise ConnectionFailed(
-        f"No local daemon is serving {url}. For another daemon, set SANDBOXD_TOKEN too."
-        if url
-        else "No local daemon is running. Start one with `sandboxd serve`, or set SANDBOXD_URL"
-        " and SANDBOXD_TOKEN."
-    )
+_LONGEST_CHECK = 3600  # A client may wait for ever, but a socket takes no endless timeout.
 
 
 class DaemonApi:
@@ -61,9 +38,7 @@ class DaemonApi:
         read_timeout: float | None,
         new_transport: Callable[[str], Transport],
     ) -> None:
-        if read_timeout is not None and read_timeout <= 0:
-            raise Invalid("read_timeout must be a positive number of seconds, or None.")
-        self._locate = partial(_locate, url, token)
+        self._locate = partial(locate, url, token)
         self.url, self.token = self._locate()
         self.transport = new_transport(self.url)
         self.headers = {"Authorization": f"Bearer {self.token}"}
@@ -113,7 +88,7 @@ class DaemonApi:
         request = HttpRequest(method, path, headers, body, seconds, on_silence)
         async with self.transport.send(request) as (status, pieces):
             if status >= 300:
-                raise _error(status, await _joined(pieces))
+                raise from_answer(status, await _joined(pieces))
             yield pieces
 
     async def read(self, method: str, path: str, **options: Any) -> bytes:
@@ -121,18 +96,32 @@ class DaemonApi:
         async with self.stream(method, path, **options) as pieces:
             return await _joined(pieces)
 
-    async def call(self, method: str, path: str, *, retry: bool = False, **options: Any) -> Any:
+    async def pieces(self, method: str, path: str, **options: Any) -> AsyncIterator[bytes]:
+        """Yield the answer's body in pieces. The options are those of `stream`."""
+        async with self.stream(method, path, **options) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def save(
+        self, method: str, path: str, file: IO[bytes], progress: Progress | None, **options: Any
+    ) -> None:
+        """Write the answer's body to `file` without holding up an event loop."""
+        async with self.stream(method, path, **options) as pieces:
+            async for piece in pieces:
+                await self.transport.run_blocking(partial(file.write, piece))
+                if progress:
+                    progress(len(piece))
+
+    async def call(self, method: str, path: str, *, retry_on: _Errors = (), **options: Any) -> Any:
         """Return the answer's JSON, or None if it has no body.
 
-        `retry` says that the request is safe to repeat. If its connection breaks, it is sent again
-        once the daemon is back.
+        After the error `retry_on`, the request is sent again once the daemon is back. Give it only
+        for a request that is safe to repeat.
         """
         while True:
             try:
                 return json.loads(await self.read(method, path, **options) or b"null")
-            except ConnectionLost as error:
-                if not retry:
-                    raise
+            except retry_on as error:
                 await self.wait_for_daemon(error)
 
     async def get(self, kind: type[T], method: str, path: str, **options: Any) -> T:
@@ -193,9 +182,20 @@ class DaemonApi:
                 url, token = self._locate()
                 if url != self.url and token == self.token:  # It has come back on another port.
                     self.url, self.transport = url, type(self.transport)(url)
-                await self.read("GET", "/healthz", max_silence=left)
+                await self.read("GET", "/healthz", max_silence=min(left, _LONGEST_CHECK))
                 return True
         return False
+
+
+class Routes:
+    """The base of each part of the client, whose calls go to the routes below `path`."""
+
+    def __init__(self, api: DaemonApi, path: str = "/v1") -> None:
+        self._api, self._path = api, path
+
+    def _route(self, *parts: object) -> str:
+        """Return the path below this one that is made of these parts, each quoted."""
+        return "/".join([self._path, *(quote(str(part), safe="") for part in parts)])
 
 
 async def server_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[dict[str, str]]:
@@ -212,11 +212,3 @@ async def server_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[dict[str,
 
 async def _joined(pieces: AsyncIterator[bytes]) -> bytes:
     return b"".join([piece async for piece in pieces])
-
-
-def _error(status: int, content: bytes) -> Exception:
-    """Return the error in an answer. One from a proxy has no problem document."""
-    try:
-        return from_problem(json.loads(content))
-    except (ValueError, AttributeError, TypeError):
-        return SandboxdError(f"The server answered {status}: {content[:200]!r}")

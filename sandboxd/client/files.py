@@ -1,18 +1,15 @@
 """The calls about a sandbox's files."""
 
-import builtins
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import partial
 
 from sandboxd.protocol.records import FileInfo
 from sandboxd.transfer import disk
 
-from .daemon_api import DaemonApi
+from .daemon_api import Progress, Routes
 
 PathLike = str | os.PathLike[str]
-Progress = Callable[[int], object]
-"""A function that is called with the size in bytes of each piece of a transfer."""
 
 
 def counted(pieces: Iterable[bytes], progress: Progress | None) -> Iterator[bytes]:
@@ -23,29 +20,13 @@ def counted(pieces: Iterable[bytes], progress: Progress | None) -> Iterator[byte
             progress(len(piece))
 
 
-async def save(
-    api: DaemonApi,
-    pieces: AsyncIterator[bytes],
-    write: Callable[[bytes], int],
-    progress: Progress | None,
-) -> None:
-    """Pass each piece to `write` without holding up an event loop, and report it to `progress`."""
-    async for piece in pieces:
-        await api.transport.run_blocking(partial(write, piece))
-        if progress:
-            progress(len(piece))
-
-
-class AsyncFiles:
+class AsyncFiles(Routes):
     """A sandbox's files, as `box.files`.
 
     A relative path starts at `/home/user`, and the permissions are those of the sandbox's `user`. A
     failure raises the `OSError` that it would locally, such as `FileNotFoundError` or
     `PermissionError`. Transfers are streamed, and are limited only by the sandbox's disk.
     """
-
-    def __init__(self, api: DaemonApi, sandbox_path: str) -> None:
-        self._api, self._path = api, f"{sandbox_path}/files"
 
     async def write(
         self, path: PathLike, data: bytes | str | Iterable[bytes], *, mode: int | None = None
@@ -105,16 +86,10 @@ class AsyncFiles:
             offset: The byte to start at.
             length: The most bytes to read. By default, all to the end.
         """
-        return self._get("/content", path=path, offset=offset, length=length)
+        query = {"path": path, "offset": offset, "length": length}
+        return self._api.pieces("GET", self._path + "/content", query=query)
 
-    async def _get(self, route: str, **query: object) -> AsyncIterator[bytes]:
-        async with self._api.stream("GET", self._path + route, query=query) as pieces:
-            async for piece in pieces:
-                yield piece
-
-    async def list(
-        self, path: PathLike = ".", *, limit: int | None = None
-    ) -> builtins.list[FileInfo]:
+    async def list(self, path: PathLike = ".", *, limit: int | None = None) -> list[FileInfo]:
         """Return a directory's entries, sorted by name. A symlink is described, not followed.
 
         Args:
@@ -220,10 +195,10 @@ class AsyncFiles:
             progress: A function to call with the size in bytes of each piece that arrives.
         """
         local = os.fspath(local)
-        info = await self.stat(path)
+        info, query = await self.stat(path), {"path": path}
         if info.kind != "directory":
             with disk.writing(local, 0o755 if info.mode & 0o100 else None) as file:
-                await save(self._api, self.stream(path), file.write, progress)
+                await self._api.save("GET", self._path + "/content", file, progress, query=query)
             return
         import tempfile
 
@@ -233,7 +208,7 @@ class AsyncFiles:
         os.makedirs(parent, exist_ok=True)
         spool_in = local if os.access(local + "/", os.W_OK) else parent  # /tmp may be in RAM.
         with tempfile.TemporaryFile(dir=spool_in) as spool:
-            await save(self._api, self._get("/archive", path=path), spool.write, progress)
+            await self._api.save("GET", self._path + "/archive", spool, progress, query=query)
             spool.seek(0)
             pieces = iter(partial(spool.read, disk.CHUNK), b"")
             await self._api.transport.run_blocking(partial(unpack, pieces, local))

@@ -2,23 +2,19 @@
 
 import json
 from collections.abc import AsyncIterator, Iterable
-from urllib.parse import quote
 
 from sandboxd.protocol.records import SandboxInfo, Saved, Stray
 
-from .daemon_api import DaemonApi, server_events
+from .daemon_api import Routes, server_events
 from .decoding import record
 
 
-class AsyncHost:
+class AsyncHost(Routes):
     """What an operator does for the daemon as a whole, as `client.host`.
 
     `sandboxd backup` uses the calls about backups. The calls about strays take an admin of the
     `default` workspace.
     """
-
-    def __init__(self, api: DaemonApi) -> None:
-        self._api = api
 
     async def save_all(self) -> AsyncIterator[Saved]:
         """Take a full checkpoint of every sandbox and save every project, yielding how each went.
@@ -44,7 +40,7 @@ class AsyncHost:
         """
         await self._api.call("GET", "/v1/backup", query={"daemon": daemon, "records": records})
 
-    async def state(self, has_packs: Iterable[str]) -> AsyncIterator[bytes]:
+    def state(self, has_packs: Iterable[str]) -> AsyncIterator[bytes]:
         """Yield the daemon's state as a tar archive, in pieces.
 
         Args:
@@ -54,10 +50,7 @@ class AsyncHost:
         Raises:
             Forbidden: The token is not the daemon's first.
         """
-        body = "\n".join(has_packs).encode()
-        async with self._api.stream("POST", "/v1/backup", body=body) as pieces:
-            async for piece in pieces:
-                yield piece
+        return self._api.pieces("POST", "/v1/backup", body="\n".join(has_packs).encode())
 
     async def strays(self) -> list[Stray]:
         """Return the sandboxes and projects that this daemon made but has no record of."""
@@ -75,7 +68,7 @@ class AsyncHost:
             Conflict: There is a sandbox with that id already.
             Invalid: The stray is a project's files, not a sandbox.
         """
-        path = f"/v1/strays/{quote(id, safe='')}/adopt"
+        path = self._route("strays", id, "adopt")
         return await self._api.get(SandboxInfo, "POST", path, document={"thread": thread})
 
     async def remove_stray(self, id: str) -> None:
@@ -87,4 +80,4 @@ class AsyncHost:
         Raises:
             NotFound: There is no such stray.
         """
-        await self._api.call("DELETE", f"/v1/strays/{quote(id, safe='')}")
+        await self._api.call("DELETE", self._route("strays", id))

@@ -1,17 +1,9 @@
-"""The calls about what sandboxes may reach: grants, questions, policies and the audit log."""
+"""The calls about what sandboxes may reach: grants, questions and the audit log."""
 
 from collections.abc import AsyncIterator
 from urllib.parse import quote
 
-from sandboxd.protocol.records import (
-    Explanation,
-    Grant,
-    LogEntry,
-    PolicyFile,
-    PolicyKind,
-    Question,
-    QuestionEvent,
-)
+from sandboxd.protocol.records import Explanation, Grant, LogEntry, Question, QuestionEvent
 
 from .daemon_api import DaemonApi
 
@@ -119,30 +111,3 @@ class AsyncNetwork:
             after: The id of the last entry to leave out. With 0, all are yielded.
         """
         return self._api.events(LogEntry, "/v1/log/events", thread=self._thread, after=after)
-
-
-class AsyncPolicyFiles:
-    """The daemon's policy files, as `client.policies`, or its bundles, as `client.bundles`."""
-
-    def __init__(self, api: DaemonApi, kind: PolicyKind) -> None:
-        self._api, self._path = api, f"/v1/{kind}"
-
-    async def list(self) -> list[PolicyFile]:
-        """Return the files, each with its text and with its problem if it is broken."""
-        return await self._api.items(PolicyFile, self._path)
-
-    async def save(self, name: str, text: str, version: str | None = None) -> PolicyFile:
-        """Write a file, which takes effect at once, and return it with its new version.
-
-        Args:
-            name: The name of the policy or the bundle, without `.toml`.
-            text: The file's whole content, in TOML.
-            version: The `version` of the file that was edited. Leave it out for a new file.
-
-        Raises:
-            Invalid: The text is not a valid policy or bundle.
-            Conflict: The file is not at that version, or the daemon cannot write it.
-            Forbidden: The token is not that of an admin of the `default` workspace.
-        """
-        path, document = f"{self._path}/{quote(name, safe='')}", {"text": text, "version": version}
-        return await self._api.get(PolicyFile, "PUT", path, document=document)

@@ -2,11 +2,13 @@
 
 from typing import Self
 
+from sandboxd.errors import Invalid
 from sandboxd.protocol.records import SandboxInfo, TemplateInfo, Usage
 
 from .daemon_api import DaemonApi
 from .host import AsyncHost
-from .network import AsyncNetwork, AsyncPolicyFiles
+from .network import AsyncNetwork
+from .policies import AsyncPolicyFiles
 from .sandbox import AsyncSandbox
 from .tokens import AsyncTokens
 from .transport import Transport
@@ -58,12 +60,14 @@ class AsyncClient:
         *,
         read_timeout: float | None = 45,
     ) -> None:
+        if read_timeout is not None and read_timeout <= 0:
+            raise Invalid("read_timeout must be a positive number of seconds, or None.")
         self._api = DaemonApi(url, token, reconnect, workspace, read_timeout, self._new_transport)
         self.url, self.token = self._api.url, self._api.token
         self.headers = self._api.headers
         self.network = AsyncNetwork(self._api, "/v1", None)
-        self.policies = AsyncPolicyFiles(self._api, "policies")
-        self.bundles = AsyncPolicyFiles(self._api, "bundles")
+        self.policies = AsyncPolicyFiles(self._api, "/v1/policies")
+        self.bundles = AsyncPolicyFiles(self._api, "/v1/bundles")
         self.tokens, self.host = AsyncTokens(self._api), AsyncHost(self._api)
 
     def _new_transport(self, url: str) -> Transport:

@@ -1,13 +1,11 @@
 """The calls about one sandbox: commands, Python cells, sleep, forks and previews."""
 
-from __future__ import annotations
-
 import os
 from binascii import b2a_base64
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
-from sandboxd.errors import NotFound
+from sandboxd.errors import ConnectionLost, NotFound
 from sandboxd.protocol.records import (
     Chunk,
     CommandInfo,
@@ -21,9 +19,9 @@ from sandboxd.transfer import disk
 
 from .checkpoints import AsyncCheckpoints
 from .commands import AsyncCommand
-from .daemon_api import DaemonApi
+from .daemon_api import DaemonApi, Progress
 from .decoding import record
-from .files import AsyncFiles, PathLike, Progress, counted, save
+from .files import AsyncFiles, PathLike, counted
 from .network import AsyncNetwork
 
 _INLINE_INPUT = 256 * 1024
@@ -80,13 +78,14 @@ class AsyncSandbox:
     def __init__(self, api: DaemonApi, thread: str) -> None:
         self._api, self._path = api, f"/v1/sandboxes/{check_id(thread)}"
         self.thread = thread
-        self.files = AsyncFiles(api, self._path)
+        self.files = AsyncFiles(api, self._path + "/files")
         self.network = AsyncNetwork(api, self._path, thread)
-        self.checkpoints = AsyncCheckpoints(api, self._path)
+        self.checkpoints = AsyncCheckpoints(api, self._path + "/checkpoints")
 
     async def _post(self, route: str, request: dict[str, Any]) -> Any:
         """Send a command or a cell. It has an id, so sending it again cannot run it twice."""
-        return await self._api.call("POST", self._path + route, document=request, retry=True)
+        path = self._path + route
+        return await self._api.call("POST", path, document=request, retry_on=ConnectionLost)
 
     async def _launch(
         self, route: str, command: str | Sequence[str], options: Options, **mode: bool
@@ -103,7 +102,7 @@ class AsyncSandbox:
         stdin = stdin.encode() if isinstance(stdin, str) else bytes(stdin)
         if len(stdin) > _INLINE_INPUT:
             path = f"{self._path}/commands/{check_id(id, 'command id')}/stdin"
-            await self._api.call("PUT", path, body=stdin, retry=True)
+            await self._api.call("PUT", path, body=stdin, retry_on=ConnectionLost)
             request["stdin_sent"] = True
         elif stdin:
             request["stdin_base64"] = b2a_base64(stdin, newline=False).decode()
@@ -273,7 +272,7 @@ class AsyncSandbox:
         path = self._path + "/sleep"
         return await self._api.get(SandboxInfo, "POST", path, query={"deep": deep})
 
-    async def fork(self, thread: str, *, checkpoint: int | None = None) -> AsyncSandbox:
+    async def fork(self, thread: str, *, checkpoint: int | None = None) -> "AsyncSandbox":
         """Copy this sandbox to a new one, which is independent from then on.
 
         The copy has the same files, template, policy, project and earlier checkpoints. It has no
@@ -307,8 +306,7 @@ class AsyncSandbox:
             OSError: The local file cannot be written.
         """
         with disk.writing(os.fspath(local), 0o600) as file:
-            async with self._api.stream("POST", self._path + "/export") as pieces:
-                await save(self._api, pieces, file.write, progress)
+            await self._api.save("POST", self._path + "/export", file, progress)
 
     async def load(
         self, local: PathLike, *, template: str | None = None, progress: Progress | None = None

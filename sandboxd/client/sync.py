@@ -11,7 +11,8 @@ from .checkpoints import AsyncCheckpoints
 from .commands import AsyncCommand
 from .files import AsyncFiles
 from .host import AsyncHost
-from .network import AsyncNetwork, AsyncPolicyFiles
+from .network import AsyncNetwork
+from .policies import AsyncPolicyFiles
 from .root import AsyncClient
 from .sandbox import AsyncSandbox
 from .tokens import AsyncTokens

@@ -1,17 +1,12 @@
 """The calls about tokens and workspaces."""
 
-from urllib.parse import quote
-
 from sandboxd.protocol.records import Token
 
-from .daemon_api import DaemonApi
+from .daemon_api import Routes
 
 
-class AsyncTokens:
+class AsyncTokens(Routes):
     """Tokens and workspaces, as `client.tokens`. Every call but `own` takes an admin's token."""
-
-    def __init__(self, api: DaemonApi) -> None:
-        self._api = api
 
     async def create(
         self, role: str, member: str | None = None, *, seconds: float | None = None
@@ -62,7 +57,7 @@ class AsyncTokens:
         Raises:
             NotFound: The workspace has no such token or member.
         """
-        await self._api.call("DELETE", f"/v1/tokens/{quote(id, safe='')}")
+        await self._api.call("DELETE", self._route("tokens", id))
 
     async def list(self) -> list[Token]:
         """Return the workspace's tokens, without their secrets and without the daemon's first."""

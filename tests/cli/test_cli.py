@@ -27,6 +27,17 @@ def test_exec_options(daemon, box):
     assert run.returncode == 125 and "thread id" in run.stderr
 
 
+def test_root_is_used_only_when_asked_for(start_daemon):
+    daemon = start_daemon(allow_root=True)
+    assert daemon.cli("exec", "t", "whoami").stdout == "user\n"
+    assert daemon.cli("exec", "t", "--root", "whoami").stdout == "root\n"
+    assert daemon.cli("policy", "learn", "x", "--root", "whoami").stdout == "root\n"
+    for options, user in ([[], "user"], [["--root"], "root"]):
+        shell = daemon.terminal("shell", "t", *options)
+        shell.sendline("echo is:$(whoami); exit")
+        shell.expect_exact(f"is:{user}")
+
+
 @pytest.mark.parametrize(
     ("line", "output"),
     [

@@ -35,6 +35,11 @@ def test_version():
     assert run(SANDBOXD, "--version").stdout == f"sandboxd {version('sandboxd')}\n"
 
 
+def test_a_double_dash_alone_is_an_error():
+    done = run(SANDBOXD, "--")
+    assert done.returncode == 2 and "Missing command" in done.stderr
+
+
 def test_a_mistyped_command_gets_a_suggestion():
     done = run(SANDBOXD, "exce")
     assert done.returncode == 2 and "Did you mean 'exec'?" in done.stderr
@@ -47,6 +52,7 @@ def test_a_command_imports_nothing_slow(daemon, box, line):
     imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
     assert done.returncode == 0 and "click" in imported
     assert not imported & {"asyncio", "pydantic", "rich", "websockets", "sandboxd_agent.client"}
+    assert not imported & {"shutil", "tarfile", "tempfile", "urllib.request"}
 
 
 def test_a_users_own_agent_module_is_left_alone(daemon, box, tmp_path):

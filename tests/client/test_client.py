@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -24,6 +26,11 @@ def test_the_two_clients_have_the_same_names(daemon):
         return [public(part) for part in found]
 
     assert parts(daemon.client) == parts(AsyncClient(daemon.url, daemon.token))
+
+
+def test_importing_the_package_is_enough_to_find_its_names():
+    code = "import sandboxd; sandboxd.errors.NotFound; assert 'Client' in dir(sandboxd)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_asynchronous_client(daemon, box, tmp_path):

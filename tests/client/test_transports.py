@@ -207,6 +207,28 @@ def test_an_answer_before_the_end_of_the_body_is_read(run, serve):
         run(serve(script).url, writing)
 
 
+def test_an_error_that_is_not_the_daemons_is_quoted(run, serve):
+    server = serve(lambda handler: handler.answer({"message": "No upstream"}, 502))
+    with pytest.raises(errors.SandboxdError, match=r"answered 502: .*No upstream"):
+        run(server.url, listing)
+
+
+def test_a_refused_websocket_raises_the_daemons_error(serve):
+    server = serve(lambda handler: handler.answer(errors.to_problem(errors.Invalid("Bad.")), 400))
+    with pytest.raises(errors.Invalid, match="Bad"):
+        open_websocket(Client(server.url, "secret"), "/v1/a")
+
+
+def test_a_client_may_wait_for_ever_for_a_restart(run, serve):
+    def script(handler):
+        if len(handler.server.requests) == 1:
+            handler.close_connection = True
+        else:
+            handler.begin_stream(b"")
+
+    assert run(serve(script).url, following, reconnect=float("inf")) == []
+
+
 def test_an_error_in_the_callers_own_body_is_raised_as_it_is(run, serve):
     def pieces():
         yield b"a"

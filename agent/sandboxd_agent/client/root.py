@@ -5,7 +5,8 @@ from typing import Any
 from sandboxd import client
 from sandboxd_agent.records import ThreadInfo
 
-from .team import AsyncLibrary, AsyncTeam
+from .library import AsyncLibrary
+from .team import AsyncTeam
 from .threads import AsyncThread
 
 

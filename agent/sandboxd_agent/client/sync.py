@@ -4,8 +4,9 @@ from sandboxd import client
 from sandboxd.client.blocking import Facade, call, finish, iterate, wrapped
 from sandboxd.client.sync import BlockingCore
 
+from .library import AsyncLibrary
 from .root import AsyncClient
-from .team import AsyncLibrary, AsyncTeam
+from .team import AsyncTeam
 from .threads import AsyncThread
 
 

@@ -1,16 +1,14 @@
 """A thread of the agent: its messages, runs, events and sources."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 from urllib import parse
 
-from sandboxd.client.daemon_api import DaemonApi
-from sandboxd.client.files import PathLike, Progress, counted
-from sandboxd.errors import NotFound
+from sandboxd.client.daemon_api import DaemonApi, Progress, Routes
+from sandboxd.client.files import PathLike, counted
+from sandboxd.errors import ConnectionLost, NotFound
 from sandboxd.protocol.records import check_id
 from sandboxd.transfer import disk
 from sandboxd_agent.records import (
@@ -25,7 +23,7 @@ from sandboxd_agent.records import (
 )
 
 
-class AsyncThread:
+class AsyncThread(Routes):
     """One conversation with an agent, as `client.create_thread()` or `client.thread(id)` gives it.
 
     Its sandbox is `client.sandbox(thread.id)`. Its calls raise `NotFound` if the thread does not
@@ -36,11 +34,8 @@ class AsyncThread:
     """
 
     def __init__(self, api: DaemonApi, id: str) -> None:
-        self._api, self._path, self.id = api, f"/v1/threads/{check_id(id)}", id
-
-    def _route(self, *parts: str) -> str:
-        """Return the path below this thread's that is made of these parts, each quoted."""
-        return "/".join([self._path, *(parse.quote(part, safe="") for part in parts)])
+        super().__init__(api, f"/v1/threads/{check_id(id)}")
+        self.id = id
 
     async def info(self) -> ThreadInfo:
         """Return the thread's title and settings, and the status of its latest run."""
@@ -72,7 +67,7 @@ class AsyncThread:
         """
         await self._api.call("DELETE", self._path)
 
-    async def fork(self, at: int | str | None = None) -> AsyncThread:
+    async def fork(self, at: int | str | None = None) -> "AsyncThread":
         """Make a new thread with the conversation, files and sources of one moment of this one.
 
         Args:
@@ -129,7 +124,7 @@ class AsyncThread:
         document |= {"quote": quote, "revision": revision}
         document |= {"max_steps": max_steps, "max_cost": max_cost}
         headers = {"Idempotency-Key": parse.quote(key or os.urandom(8).hex())}
-        options = {"document": document, "headers": headers, "retry": True}
+        options = {"document": document, "headers": headers, "retry_on": ConnectionLost}
         return await self._api.get(Message, "POST", self._route("messages"), **options)
 
     async def inbox(self) -> list[Message]:
@@ -228,11 +223,8 @@ class AsyncThread:
             NotFound: The run is not waiting for this. Someone else may have answered it.
             Conflict: The request is of the kind `project`, which no person can answer.
         """
-        path, document = (
-            self._route("requests", request.id, "answer"),
-            {"allow": allow, "text": text},
-        )
-        await self._api.call("POST", path, document=document)
+        path = self._route("requests", request.id, "answer")
+        await self._api.call("POST", path, document={"allow": allow, "text": text})
 
     def events(self, *, after: int = 0, live: bool = False) -> AsyncGenerator[Event]:
         """Yield the thread's events, and then new ones as they come, without end.
