@@ -1,7 +1,5 @@
 """The `sandboxd` command: the daemon's own commands, with the agent added."""
 
-from __future__ import annotations
-
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
@@ -18,7 +16,7 @@ _COMMANDS: cli.CommandTable = [
 ]
 
 
-def _extension(host: Host) -> AbstractAsyncContextManager[None]:
+def _extension(host: "Host") -> AbstractAsyncContextManager[None]:
     """Add the agent to a daemon. The import is slow, so only `serve` pays for it."""
     from .assembly import serving
 

@@ -60,8 +60,10 @@ class _Chat:
         """Make this the current thread, and print the end of its transcript."""
         self._thread = thread
         self._last_event = 0
-        self._streamed = ""
-        """The text of the current reply that has been printed live, or "output" for a tool's."""
+        self._printed_reply = ""
+        """As much of the model's current reply as has been printed while it was being written."""
+        self._printed_output = False
+        """Whether the current command's output has been printed while the command ran."""
         events = thread.transcript(last=30)
         tell(f"Thread {thread.id}. {_HELP}")
         for event in events:
@@ -75,7 +77,7 @@ class _Chat:
                 line = input("> ").strip()
                 if line == "/quit":
                     return
-                if line.startswith("/") and "/" not in line.split()[0][1:]:
+                if line.startswith("/") and "/" not in line.split()[0][1:]:  # Not a /file/path.
                     self._run_slash_command(*shlex.split(line))
                 elif line:
                     self._thread.send(line)
@@ -150,29 +152,30 @@ class _Chat:
         self._last_event = event.id or self._last_event
         data = event.data
         if event.type == "live" and data["kind"] == "text":
-            if self._streamed and not data["offset"]:
-                print("\n[again]")
-            self._streamed = self._streamed[: data["offset"]] + data["text"]
+            if self._printed_reply and not data["offset"]:
+                print("\n[The reply starts again.]")
+            self._printed_reply = self._printed_reply[: data["offset"]] + data["text"]
             print(escape_lines(data["text"]), end="", flush=True)
         elif event.type == "live":
-            self._streamed = "output"
+            self._printed_output = True
             print(escape_lines(data["text"]), end="", flush=True)
         elif event.type == "message" and replay:
             print(f"> {escape_lines(data['text'])}")
         elif event.type == "reply":
             if data["text"]:
-                print(escape_lines(data["text"].removeprefix(self._streamed)))
+                print(escape_lines(data["text"].removeprefix(self._printed_reply)))
             for part in data["parts"]:
                 if part["type"] == "call":
-                    print(f"$ {escape(part['name'])} {_summary(part['arguments'])}")
+                    print(f"$ {escape(part['name'])} {_one_line(part['arguments'])}")
         elif event.type == "result":
             lines = data["text"].splitlines()[-_RESULT_LINES:]
-            lines = [line for line in lines if not self._streamed or line.startswith("[")]
+            if self._printed_output:  # Only the notes in square brackets are new.
+                lines = [line for line in lines if line.startswith("[")]
             if data["images"]:
                 lines.append(f"[{len(data['images'])} images]")
             print("".join(f"  {escape(line[:200])}\n" for line in lines), end="")
         elif event.type == "images_left_out":
-            tell(f"For the model: {data['text']}")
+            tell(f"The model was told: {data['text']}")
         elif event.type == "tool_left_out":
             tell(f"This run goes on without {data['name']}. {data['text']}")
         elif event.type == "forked" and data.get("notice"):
@@ -182,10 +185,10 @@ class _Chat:
         elif event.type == "run" and data["status"] in ("timed_out", "failed", "stopped"):
             tell(f"The run ended ({data['status'].replace('_', ' ')}): {data['reason']}")
         if event.type in ("reply", "result"):
-            self._streamed = ""
+            self._printed_reply, self._printed_output = "", False
 
 
-def _summary(arguments: str) -> str:
+def _one_line(arguments: str) -> str:
     """Return the values in a tool call's JSON arguments as one short line."""
     with suppress(ValueError, AttributeError):
         arguments = " ".join(map(str, json.loads(arguments).values()))

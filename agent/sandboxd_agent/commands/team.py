@@ -71,7 +71,9 @@ connection = _resource_group("connection", "connections", "Manage connections to
 memory = _resource_group("memory", "memories", "Manage memories: lists of records for agents.")
 skill = _resource_group("skill", "skills", "Manage skills: instructions that agents can load.")
 project = _resource_group("project", "projects", "Manage projects, whose threads share /project.")
-suggestion = click.Group("suggestion", help="Review what runs have suggested keeping.")
+suggestion = click.Group(
+    "suggestion", help="Review the memories, skills and instructions that runs suggest."
+)
 library = click.Group("library", help="Find and download the outputs that agents have saved.")
 
 
@@ -83,7 +85,7 @@ def revisions(name: str, as_json: bool) -> None:
 
 @agent.command(params=[_NAME, click.Argument(["revision"], type=int)])
 def use(name: str, revision: int) -> None:
-    """Make a revision the one that runs use."""
+    """Choose the revision of an agent that new runs use."""
     Client().team.use_revision(name, revision)
 
 
@@ -102,7 +104,7 @@ def add(name: str, text: str) -> None:
 
 @memory.command(params=[_NAME, _WORDS, JSON])
 def search(name: str, words: tuple[str, ...], as_json: bool) -> None:
-    """List a memory's best matches, or its latest records."""
+    """List a memory's records that best match the words or, without words, its latest."""
     found = Client().team.records(name, " ".join(words))
     print_records(found, as_json, id=lambda r: r.id, by=lambda r: r.by, text=lambda r: r.text)
 

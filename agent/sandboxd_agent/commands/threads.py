@@ -1,4 +1,4 @@
-"""`sandboxd thread`."""
+"""The `sandboxd thread` commands, which list and manage the agent's conversations."""
 
 import sys
 

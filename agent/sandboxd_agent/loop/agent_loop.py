@@ -99,9 +99,8 @@ class AgentLoop:
             outcome = await self._run_tool(call)
         except NeedsAnswer as need:
             async with thread.lock:
-                await open_requests.commit(
-                    thread, open_requests.request_event(call.key, *need.args)
-                )
+                request = open_requests.request_event(call.key, *need.args)
+                await open_requests.commit(thread, request)
             return
         except (ConnectionFailed, Full):
             raise
@@ -119,15 +118,19 @@ class AgentLoop:
             start_checkpoint(thread, self.tasks)
 
     def _ending_events(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
-        """Return the events that end a call: its result, and what follows from it."""
+        """Return the events that end a call: its result, and what follows from it.
+
+        A model that keeps making the same call also gets a note that tells it so.
+        """
         history = self.thread.history
         for host in history.allowed_during_call:
             outcome.text += f"\n[A person allowed {host} while this ran.]"
-        events = [
-            result_event(call, outcome),
-            *outcome.events,
-            *self._warn_of_repeats(call, outcome),
-        ]
+        events = [result_event(call, outcome), *outcome.events]
+        times = history.repeats.count(call, outcome.text, outcome.error) + 1
+        if outcome.error and times % _WARN_EVERY == 0:
+            events.append(("note", {"text": _FAILS_AGAIN.format(times)}))
+        elif times == _WARN_EVERY:
+            events.append(("note", {"text": _SAME_AGAIN.format(times)}))
         if outcome.commands.get(call.command_id):  # The calls after it may count on its work.
             later = [other for other in history.calls.values() if other is not call]
             events += [result_event(other, Outcome(_NOT_MADE, error=True)) for other in later]
@@ -168,18 +171,9 @@ class AgentLoop:
                     elif patience.when() is None:
                         patience.reschedule(asyncio.get_running_loop().time() + seconds)
 
-    def _warn_of_repeats(self, call: ToolCall, outcome: Outcome) -> list[NewEvent]:
-        """Return a note for a model that keeps making the same call, or nothing."""
-        times = self.thread.history.repeats.count(call, outcome.text, outcome.error) + 1
-        if outcome.error and times % _WARN_EVERY == 0:
-            return [("note", {"text": _FAILS_AGAIN.format(times)})]
-        if times == _WARN_EVERY:
-            return [("note", {"text": _SAME_AGAIN.format(times)})]
-        return []
-
     async def _shorten(self, call: ToolCall, text: str) -> str:
         """Cut the middle out of a result that is too long, and put the whole in the sandbox."""
-        window = (await self.stepper.abilities()).window
+        window = (await self.stepper.models.abilities(self.stepper.model)).window
         most = min(_LONGEST_RESULT, characters_for(window / 10, text[: 2 * _LONGEST_RESULT]))
         path, where = f"/tmp/results/{call.key}.txt", ""
         if len(text) > most:

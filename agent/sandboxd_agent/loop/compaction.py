@@ -1,11 +1,12 @@
 """Replaces the older part of the model's context with a summary. The transcript is untouched."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sandboxd.errors import SandboxdError
 from sandboxd.toolkit.text import both_ends
 from sandboxd_agent.models import Models
-from sandboxd_agent.models.records import ModelFailed, Reply, WindowExceeded
+from sandboxd_agent.models.records import ModelFailed, WindowExceeded
 from sandboxd_agent.threads.history import Turn
 from sandboxd_agent.threads.thread import Thread
 from sandboxd_agent.threads.tokens import characters_for, tokens_in
@@ -45,15 +46,12 @@ async def compact(
         if not (older := _turns_to_sum_up(thread.history.turns, window // 4)):
             return
         text = "".join(map(as_text, older))
-        writer = _SummaryWriter(models, model, window)
         try:
-            notes = f"{_SUMMARY}\n{await writer.notes(text)}"
+            notes = f"{_SUMMARY}\n{await _SummaryWriter(thread, models, model, window).notes(text)}"
         except NoSummary:
             if not must:
-                await _charge(thread, writer.replies)
                 raise
             notes = f"{_NO_SUMMARY}\n{both_ends(text, characters_for(window / 8, text))}"
-        await _charge(thread, writer.replies)
         quoted = _latest_messages(older, min(_QUOTED_TOKENS, window // 8))
         running = await _running_commands(thread)
         async with thread.lock:
@@ -67,13 +65,6 @@ async def compact(
             data = {"through": older[-1].event, "text": "\n\n".join(sections)}
             data |= {"messages": quoted, "running": list(running)}
             await thread.commit(("compacted", data))
-
-
-async def _charge(thread: Thread, replies: list[Reply]) -> None:
-    """Add the cost of a summary to the active run, if there is one."""
-    async with thread.lock:
-        if thread.run:
-            await thread.commit(run=charged(thread.current_run(), *replies))
 
 
 async def _running_commands(thread: Thread) -> dict[str, str]:
@@ -117,16 +108,18 @@ def _latest_messages(turns: list[Turn], room: int) -> list[str]:
     return quoted
 
 
+@dataclass
 class _SummaryWriter:
-    """Has a model write a summary, and keeps its replies so that they can be charged for."""
+    """Has a model write a summary, and charges each reply to the thread's active run, if any."""
 
-    def __init__(self, models: Models, model: str, window: int) -> None:
-        self._models, self._model, self._window = models, model, window
-        self.replies: list[Reply] = []
+    thread: Thread
+    models: Models
+    model: str
+    window: int
 
     async def notes(self, text: str) -> str:
         """Return a summary of the text. The model reads it in pieces, so any length will do."""
-        notes, tokens = "", self._window / 2
+        notes, tokens = "", self.window / 2
         while text:
             size = characters_for(tokens, text[: int(tokens * 4)])
             try:
@@ -144,14 +137,16 @@ class _SummaryWriter:
         Reasoning counts as output, so a second try asks for fewer words and allows more tokens.
         """
         turn = Turn("user", 0, f"The notes so far:\n{notes}\n\nThe next part:\n{part}")
-        usual = min(_NOTES_TOKENS, self._window // 8)
-        most = self._window // 4 if self._window <= _SMALL_WINDOW else None
+        usual = min(_NOTES_TOKENS, self.window // 8)
+        most = self.window // 4 if self.window <= _SMALL_WINDOW else None
         for words, max_tokens in ((usual // 3, usual), (usual // 6, most)):
             instructions = _INSTRUCTIONS.format(words=words)
-            reply = await self._models.ask(self._model, instructions, [turn], max_tokens=max_tokens)
-            self.replies.append(reply)
+            reply = await self.models.ask(self.model, instructions, [turn], max_tokens=max_tokens)
+            async with self.thread.lock:
+                if self.thread.run:
+                    await self.thread.commit(run=charged(self.thread.current_run(), reply))
             if reply.refusal:
                 raise NoSummary(f"The provider refused to write a summary ({reply.refusal}).")
-            if reply.text and not reply.cut and tokens_in(reply.text) <= self._window // 3:
+            if reply.text and not reply.cut and tokens_in(reply.text) <= self.window // 3:
                 return reply.text
         raise NoSummary("The model wrote no whole summary, so nothing was compacted.")

@@ -8,17 +8,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Executable
-
 from sandboxd.errors import NotFound, TooMany
 from sandboxd.toolkit.images import is_image_name
-from sandboxd_agent.records import Delivery, Message, Run
+from sandboxd_agent.records import Message, Run
 from sandboxd_agent.storage import tables
 from sandboxd_agent.storage.rows import now
 from sandboxd_agent.threads.sources import Sources, check_name
 from sandboxd_agent.threads.thread import NewEvent, Thread
 
 from .briefing import Briefing
+from .titles import quick_title
 
 MAX_WAITING = 100
 _CHANGED: NewEvent = ("changed", {"what": "inbox"})
@@ -30,15 +29,9 @@ def may_steer(attachments: list[str]) -> bool:
 
 
 async def add(
-    thread: Thread,
-    sources: Sources,
-    *,
-    key: str | None,
-    delivery: Delivery,
-    attachments: list[str] | None,
-    **given: Any,
+    thread: Thread, sources: Sources, key: str | None, attachments: list[str] | None, **given: Any
 ) -> Message:
-    """Store a new waiting message. `given` has the fields of `Message` that are kept as they are.
+    """Store a new waiting message. `given` has the other fields of `Message` that its sender sets.
 
     Without `attachments`, it gets the sources that no message has had. A source that is attached
     a second time is marked to be copied into the sandbox again.
@@ -51,26 +44,18 @@ async def add(
     attachments = [check_name(name) for name in attachments]
     if missing := [name for name in attachments if name not in rows]:
         raise NotFound(f"This thread has no source {missing[0]!r}. Upload it first.")
+    if not may_steer(attachments):
+        given["delivery"] = "next_run"
+    id = f"m{secrets.token_hex(8)}"
     message = Message(
-        id=f"m{secrets.token_hex(8)}",
-        delivery=delivery if may_steer(attachments) else "next_run",
-        attachments=attachments,
-        state="waiting",
-        created_at=now(),
-        run=None,
-        **given,
+        id, attachments=attachments, state="waiting", created_at=now(), run=None, **given
     )
-    columns = tables.sources.c
-    attached = (
-        tables.sources.update().filter_by(thread=thread.id).where(columns.name.in_(attachments))
-    )
-    also: list[Executable] = [
-        tables.messages.insert().values(thread=thread.id, key=key, **vars(message)),
-        attached.where(columns.announced).values(needs_placing=True),
-        attached.values(announced=True),
-    ]
+    insert = tables.messages.insert().values(thread=thread.id, key=key, **vars(message))
+    announce = tables.sources.update().filter_by(thread=thread.id).values(announced=True)
+    announce = announce.where(tables.sources.c.name.in_(attachments))
+    place_again = announce.filter_by(announced=True).values(needs_placing=True)
     events = [_CHANGED] if thread.run else []  # Without a run, it is about to be delivered.
-    await thread.commit(*events, also=also)
+    await thread.commit(*events, also=[insert, place_again, announce])
     thread.inbox.append(message)
     return message
 
@@ -93,21 +78,17 @@ async def save(thread: Thread, changed: Sequence[Message], *events: NewEvent, **
 
 
 async def deliver(
-    thread: Thread,
-    briefing: Briefing,
-    memories: list[str],
-    messages: list[Message],
-    run: Run,
-    **more: Any,
+    thread: Thread, briefing: Briefing, memories: list[str], messages: list[Message], run: Run
 ) -> None:
-    """Add the messages to the conversation as part of `run`. `more` is passed to `commit`."""
+    """Add the messages to the conversation as part of `run`. An untitled thread gets a title."""
     events: list[NewEvent] = []
     for message in messages:
         note, images = await briefing.prepare(thread, memories, message)
         data = {key: vars(message)[key] for key in ("id", "text", "by", "quote", "attachments")}
         events.append(("message", data | {"note": note, "images": images}))
     delivered = [replace(message, state="delivered", run=run.id) for message in messages]
-    await save(thread, delivered, *events, run=run, **more)
+    row = {} if thread.row["title"] else {"title": quick_title(messages[0].text)}
+    await save(thread, delivered, *events, run=run, row=row)
 
 
 def steering(thread: Thread) -> list[Message]:

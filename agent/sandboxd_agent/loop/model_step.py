@@ -4,16 +4,10 @@ import re
 import secrets
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 
 from sandboxd_agent.models import Models
-from sandboxd_agent.models.records import (
-    Abilities,
-    ModelFailed,
-    Rejected,
-    Reply,
-    ToolOffer,
-    WindowExceeded,
-)
+from sandboxd_agent.models.records import ModelFailed, Rejected, Reply, ToolOffer, WindowExceeded
 from sandboxd_agent.threads.history import Turn, with_latest_images
 from sandboxd_agent.threads.thread import NewEvent, Thread
 
@@ -48,7 +42,7 @@ class ModelStepper:
     """Takes a run's steps, one reply each. It remembers only what a restart can safely forget."""
 
     def __init__(self, thread: Thread, models: Models, model: str) -> None:
-        self._thread, self.models, self._model = thread, models, model
+        self._thread, self.models, self.model = thread, models, model
         self._unusable = 0
         """How many replies in a row were empty or cut off."""
         self._summary_failed = False
@@ -56,30 +50,22 @@ class ModelStepper:
         self._last_request: tuple[Turn, int] | None = None
         """The last request's first turn, and the request's tokens as the server counted them."""
 
-    async def abilities(self) -> Abilities:
-        return await self.models.abilities(self._model)
-
     async def step(self, config: RunConfig) -> None:
         """Get one reply from the model, and store it. `ModelFailed` means the run cannot go on."""
         thread = self._thread
         await self._limit_images()
         await self._compact_if_full(config)
-        overflows = 0
-        while True:
-            try:
-                heard, reply, events = await self._ask(config)
-                return await self._store(config, heard, reply, events)
-            except WindowExceeded:
-                overflows += 1
-                if overflows > _MAX_OVERFLOWS:
-                    raise
-                # The window may be smaller than is known, but it is no larger than this request.
-                window = min(await self._window(config), config.tokens + thread.history.tokens)
-                await compaction.compact(thread, self.models, self._model, window, must=True)
+        for _ in range(_MAX_OVERFLOWS):
+            with suppress(WindowExceeded):
+                return await self._ask(config)
+            # The window may be smaller than is known, but it is no larger than this request.
+            window = min(await self._window(config), config.tokens + thread.history.tokens)
+            await compaction.compact(thread, self.models, self.model, window, must=True)
+        return await self._ask(config)
 
     async def _window(self, config: RunConfig) -> int:
         """Return the model's window, or fail if it leaves too little room for a conversation."""
-        window = (await self.abilities()).window
+        window = (await self.models.abilities(self.model)).window
         if config.tokens > 0.75 * window:
             raise ModelFailed(
                 f"The model's window is {window:,} tokens, and the instructions and tools alone"
@@ -92,7 +78,7 @@ class ModelStepper:
         """Leave out of the context the images that the model cannot see, or has no room for."""
         history = self._thread.history
         sizes = [len(image["base64"]) for turn in history.turns for image in turn.images]
-        if sizes and not (await self.abilities()).sees_images:
+        if sizes and not (await self.models.abilities(self.model)).sees_images:
             keep, note = 0, _NO_IMAGES
         elif (fitting := _fitting(sizes)) < len(sizes):
             # Half of them go at once, as each change to old turns empties the provider's cache.
@@ -115,14 +101,14 @@ class ModelStepper:
         if thread.compact_soon or (full and (must or not self._summary_failed)):
             thread.compact_soon, self._summary_failed = False, True
             with suppress(compaction.NoSummary):  # There is still room to go on without one.
-                await compaction.compact(thread, self.models, self._model, window, must)
+                await compaction.compact(thread, self.models, self.model, window, must)
                 self._summary_failed = False
 
-    async def _ask(self, config: RunConfig) -> tuple[int, Reply, list[NewEvent]]:
-        """Ask the model. If the provider rejects a tool or images, ask again without them.
+    async def _ask(self, config: RunConfig) -> None:
+        """Ask the model, and store its reply.
 
-        They would otherwise be in every later request too. Return the last event that the model
-        was sent, its reply, and the events that record which images were left out.
+        If the provider rejects a tool or images, ask again without them. They would otherwise be
+        in every later request too.
         """
         thread, history = self._thread, self._thread.history
         heard = thread.last_event
@@ -131,7 +117,8 @@ class ModelStepper:
         while True:
             offers = [offer for offer in config.offers if offer.name not in self._refused_tools]
             try:
-                return heard, await self._request(config, sent, offers), events
+                reply = await self._request(config, sent, offers)
+                return await self._store(config, heard, reply, events)
             except Rejected as error:
                 if name := _blamed_tool(str(error), offers):
                     self._refused_tools.add(name)
@@ -150,14 +137,16 @@ class ModelStepper:
         self, config: RunConfig, turns: list[Turn], offers: list[ToolOffer]
     ) -> Reply:
         """Send one request. Raise `WindowExceeded` if the server seems to have cut it silently."""
-        thread, abilities = self._thread, await self.abilities()
+        thread, abilities = self._thread, await self.models.abilities(self.model)
         most = None
         if abilities.truncates:  # Past its window, the model would forget the start and write on.
             most = max(256, abilities.window - config.tokens - thread.history.tokens)
         reply = await self.models.ask(
-            self._model, config.instructions, turns, offers, lambda t: thread.show("text", t), most
+            self.model, config.instructions, turns, offers, lambda t: thread.show("text", t), most
         )
-        abilities = await self.abilities()  # A server that was down may have reported them by now.
+        abilities = await self.models.abilities(
+            self.model
+        )  # A server that was down may be up by now.
         if abilities.truncates and reply.input_tokens:
             last, self._last_request = self._last_request, (turns[0], reply.input_tokens)
             shrank = last and last[0] is turns[0] and reply.input_tokens < last[1]
@@ -210,13 +199,8 @@ def _image_count(turns: list[Turn]) -> int:
 
 def _fitting(sizes: list[int]) -> int:
     """Return how many of the last images of these sizes fit in a request."""
-    count, total = 0, 0
-    for size in reversed(sizes[-_IMAGE_COUNT:]):
-        total += size
-        if total > _IMAGE_BYTES:
-            break
-        count += 1
-    return count
+    totals = accumulate(reversed(sizes[-_IMAGE_COUNT:]))
+    return sum(total <= _IMAGE_BYTES for total in totals)
 
 
 def _blamed_tool(error: str, offers: list[ToolOffer]) -> str | None:

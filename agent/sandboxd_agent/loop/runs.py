@@ -42,10 +42,11 @@ _HEARTBEAT_SECONDS = 10
 _RETRY_SECONDS = 1
 
 
-def check_family(thread: Thread, model: str) -> None:
-    """Refuse a model of another provider family than the thread's first run used."""
+async def check_model(thread: Thread, models: Models, model: str) -> None:
+    """Refuse a model that cannot be loaded, or is of another family than the first run's model."""
     if (family := thread.row["family"]) not in (None, family_of(model)):
         raise Conflict(f"This thread is bound to {family} models, so it cannot use {model}.")
+    await models.load(model)
 
 
 def closing_events(thread: Thread, outputs: dict[str, str], why: str) -> list[NewEvent]:
@@ -139,8 +140,7 @@ class Runs:
             max_steps=message.max_steps or config.max_steps,
             max_cost=message.max_cost or config.max_cost,
         )
-        row = {"title": thread.row["title"] or titles.quick_title(message.text)}
-        await inbox.deliver(thread, self._briefing, config.memories, [message], run, row=row)
+        await inbox.deliver(thread, self._briefing, config.memories, [message], run)
 
     async def _drive(self, thread: Thread) -> None:
         """Do the run's work. If that raises, end the run with the reason."""
@@ -186,8 +186,7 @@ class Runs:
         """Load and return the run's model. A thread's first run binds it to the model's family."""
         if not (model := thread.current_run().model):
             raise Invalid(NO_MODEL)
-        check_family(thread, model)
-        await self.models.load(model)
+        await check_model(thread, self.models, model)
         if not thread.row["family"]:
             async with thread.lock:
                 await thread.commit(row={"family": family_of(model)})

@@ -10,15 +10,14 @@ class LimitReached(Exception):
     """The run may take no more steps. The message becomes the run's `reason`."""
 
 
-def charged(run: Run, *replies: Reply) -> Run:
-    """Return the run with the tokens and the cost of these replies added."""
-    costs = [cost for cost in (run.cost, *(reply.cost for reply in replies)) if cost is not None]
+def charged(run: Run, reply: Reply) -> Run:
+    """Return the run with the tokens and the cost of this reply added."""
     return replace(
         run,
-        input_tokens=run.input_tokens + sum(reply.input_tokens for reply in replies),
-        cached_tokens=run.cached_tokens + sum(reply.cached_tokens for reply in replies),
-        output_tokens=run.output_tokens + sum(reply.output_tokens for reply in replies),
-        cost=sum(costs) if costs else None,
+        input_tokens=run.input_tokens + reply.input_tokens,
+        cached_tokens=run.cached_tokens + reply.cached_tokens,
+        output_tokens=run.output_tokens + reply.output_tokens,
+        cost=run.cost if reply.cost is None else (run.cost or 0) + reply.cost,
     )
 
 

@@ -41,9 +41,7 @@ class NewThread(ThreadSettings):
 
 class ForkPoint(Document):
     at: Annotated[int | None, Field(ge=0, lt=1 << 62)] | Annotated[str, Field(max_length=100)] = (
-        Field(
-            default=None, description="An event's id or a message's. By default, the thread's end."
-        )
+        Field(default=None, description="An event's id or a message's. By default, the end.")
     )
 
 

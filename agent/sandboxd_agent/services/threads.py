@@ -12,7 +12,7 @@ from sandboxd.protocol.records import ID_PATTERN, Page, Role
 from sandboxd.services.inputs import Document, Offset, PageSize
 from sandboxd_agent.loop import compaction, toolset
 from sandboxd_agent.loop.run_config import load_config
-from sandboxd_agent.loop.runs import NO_MODEL, check_family
+from sandboxd_agent.loop.runs import NO_MODEL, check_model
 from sandboxd_agent.models import Models, family_of
 from sandboxd_agent.models.records import ModelFailed
 from sandboxd_agent.records import ContextUse, Event, ThreadInfo
@@ -69,8 +69,7 @@ class ThreadService:
             agent = (await load_config(thread, self.models)).spec
             await thread.database.transact(toolset.check_choices, caller.workspace, agent, body)
             if body.model:
-                check_family(thread, body.model)
-                await self.models.load(body.model)
+                await check_model(thread, self.models, body.model)
             merged = thread.row["settings"] | body.model_dump(exclude_unset=True, exclude={"title"})
             row: dict[str, Any] = {"settings": {k: v for k, v in merged.items() if v is not None}}
             if body.title:

@@ -114,6 +114,18 @@ def test_a_run_can_be_stopped_while_it_compacts(thread, model):
     assert thread.wait().status == "stopped" and texts(thread, "compacted") == []
 
 
+def test_a_run_that_is_stopped_during_a_summary_is_charged_for_its_replies_so_far(thread, model):
+    finish(thread, "word " * 8000)
+    until(lambda: thread.info().summary)
+    replies = iter([Step("The user", ending="cut"), Step("No", fault="hang")])
+    model.window, model.asides, model.summary = 8000, [], lambda _: next(replies)
+    thread.send("Go.")
+    until(lambda: len(model.asides) == 2)
+    thread.stop()
+    stopped = thread.wait()
+    assert stopped.steps == 0 and stopped.input_tokens > 0 and stopped.cost > 0
+
+
 def test_a_long_message_does_not_crowd_a_short_one_out_of_a_summary(thread, model):
     for text in ("My code is ZX-417.", *[f"Note {n}: {'word ' * 2000} end." for n in range(9)]):
         finish(thread, text)
