@@ -54,3 +54,15 @@ def test_the_examples(page, start_daemon, web, tmp_path, provider, model):
             command, env=env, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
         assert run.returncode == 0, text + run.stderr
+
+
+def test_the_architecture_names_files_that_exist():
+    text = (ROOT / "docs/architecture.md").read_text()
+    sections = re.findall(r"^## The files in (\S+)\n(.*?)(?=^## )", text, re.DOTALL | re.MULTILINE)
+    named = [
+        ROOT / directory / name
+        for directory, section in sections
+        for name in re.findall(r"`([\w/]+(?:/|\.py|\.tsx?|\.css))`", section)
+    ]
+    assert len(sections) == 3 and len(named) > 100
+    assert [path for path in named if not path.exists()] == []
