@@ -99,7 +99,7 @@ class Jobs:
         self.daemon.settle()
 
     def new_thread(self, way):
-        """New thread to first result"""
+        """New sandbox to first result"""
         with self.timing():
             assert way.run_in("new", "echo 1") == "1\n"
         self._drop()

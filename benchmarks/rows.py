@@ -20,8 +20,8 @@ _STARTERS = {"llm_sandbox": None, "swe_rex": None}
 _RELAYS = {"tinyproxy": None, "no_proxy": None}
 
 CHARTED = [
-    Row("warm_thread", "New thread to first result, pool warm", {"docker_sdk": 20} | _STARTERS),
-    Row("cold_thread", "New thread, pool empty", {"docker_sdk": 0.9} | _STARTERS | {"swe_rex": 4}),
+    Row("warm_thread", "New sandbox to first result, pool warm", {"docker_sdk": 20} | _STARTERS),
+    Row("cold_thread", "New sandbox, pool empty", {"docker_sdk": 0.9} | _STARTERS | {"swe_rex": 4}),
     Row("true", "Run `true`", {"swe_rex": 2, "docker_sdk": 14, "llm_sandbox": None}, batch=20),
     Row("cell", "Python cell `print(1)`", {"ipykernel": 2, "llm_sandbox": None}, batch=12),
     Row("wake", "Wake to first result", {"docker_sdk": 12}, rounds=15),
@@ -36,9 +36,9 @@ CHARTED = [
 ROWS = [
     *CHARTED,
     Row("bash", "Run `true` in bash", {"swe_rex": 2}, batch=20),
-    Row("cli", "`sandboxd exec T -- true`", {"docker_cli": 0.5}, batch=3),
-    Row("cli_option", "The same with an option", {"docker_cli": 0.5}, batch=3),
-    Row("burst", "50 new threads at once", {"docker_sdk": None}, rounds=3),
+    Row("cli", "`sandboxd exec NAME -- true`", {"docker_cli": 0.7}, batch=3),
+    Row("cli_option", "The same with an option", {"docker_cli": 0.7}, batch=3),
+    Row("burst", "50 new sandboxes at once", {"docker_sdk": None}, rounds=3),
     Row("files_in", "10,000 small files in", {"docker_sdk": None}, rounds=5),
     Row("files_out", "10,000 small files out", {"docker_sdk": None}, rounds=5),
     Row("keystroke", "A terminal's keystroke and its echo", {"docker_sdk": None}, batch=30),
