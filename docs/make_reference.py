@@ -156,7 +156,7 @@ def paragraphs(source: griffe.ModulesCollection) -> Iterator[str]:
         yield f"The records that follow are in `{module}`."
         for kind in classes_in(source[module]):
             yield from [f"### {kind.name}", *description(kind)]
-            if (base := next(iter(kind.mro()), None)) and base.name != "Record":
+            if (base := next(iter(kind.mro()), None)) and base.name != "Frozen":
                 yield f"It also has all that [{base.name}](#{base.name.lower()}) has."
             yield from [fields(kind), *methods(kind)]
     yield "## Errors"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sandboxd import cli
 
 if TYPE_CHECKING:
-    from sandboxd.daemon.server import Host
+    from sandboxd.daemon.server import ExtensionContext
 
 _TEAM = ["agent", "connection", "memory", "skill", "project", "suggestion", "library"]
 _COMMANDS: cli.CommandTable = [
@@ -16,11 +16,11 @@ _COMMANDS: cli.CommandTable = [
 ]
 
 
-def _extension(host: "Host") -> AbstractAsyncContextManager[None]:
+def _extension(daemon: "ExtensionContext") -> AbstractAsyncContextManager[None]:
     """Add the agent to a daemon. The import is slow, so only `serve` pays for it."""
     from .assembly import serving
 
-    return serving(host)
+    return serving(daemon)
 
 
 def main() -> None:

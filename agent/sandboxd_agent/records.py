@@ -6,14 +6,14 @@ A class's docstring is also its description in the OpenAPI document.
 from datetime import datetime
 from typing import Any, Literal
 
-from sandboxd.protocol.frozen import Record
+from sandboxd.protocol.frozen import Frozen
 
 RunStatus = Literal["running", "waiting", "finished", "timed_out", "failed", "stopped"]
 ResourceKind = Literal["agents", "connections", "memories", "skills", "projects"]
 Delivery = Literal["steer", "next_run"]
 
 
-class ThreadInfo(Record):
+class ThreadInfo(Frozen):
     """A thread: one conversation with an agent."""
 
     id: str
@@ -39,7 +39,7 @@ class ThreadInfo(Record):
     updated_at: datetime
 
 
-class Run(Record):
+class Run(Frozen):
     """The agent's work in answer to a message."""
 
     id: str
@@ -72,7 +72,7 @@ class Run(Record):
     """The cost in US dollars after which the run is stopped, if there is a limit."""
 
 
-class Message(Record):
+class Message(Frozen):
     """A message from a person to the agent. The limits apply to a run that the message starts."""
 
     id: str
@@ -97,7 +97,7 @@ class Message(Record):
     max_cost: float | None = None
 
 
-class Event(Record):
+class Event(Frozen):
     """An entry in a thread's log, such as a message, a reply or the result of a tool."""
 
     id: int | None
@@ -111,7 +111,7 @@ class Event(Record):
     """The details, which depend on `type`."""
 
 
-class Request(Record):
+class Request(Frozen):
     """Something that a waiting run needs before it can go on."""
 
     id: str
@@ -124,7 +124,7 @@ class Request(Record):
     """What is asked. For `project`, the id of the thread that the run waits for."""
 
 
-class Source(Record):
+class Source(Frozen):
     """A file that a person gave to a thread."""
 
     name: str
@@ -135,7 +135,7 @@ class Source(Record):
     created_at: datetime
 
 
-class ContextUse(Record):
+class ContextUse(Frozen):
     """How much of the model's context window a thread uses. Sizes are in tokens."""
 
     window: int
@@ -150,7 +150,7 @@ class ContextUse(Record):
     """The Thread Context Document: notes that the model keeps whole through every summary."""
 
 
-class Resource(Record):
+class Resource(Frozen):
     """One revision of an agent, a connection, a memory, a skill or a project."""
 
     name: str
@@ -165,7 +165,7 @@ class Resource(Record):
     created_at: datetime
 
 
-class MemoryRecord(Record):
+class MemoryRecord(Frozen):
     """One short note in a memory."""
 
     id: int
@@ -177,7 +177,7 @@ class MemoryRecord(Record):
     created_at: datetime
 
 
-class Suggestion(Record):
+class Suggestion(Frozen):
     """A memory, a skill or an added instruction that a run proposes for its agent."""
 
     id: str
@@ -195,7 +195,7 @@ class Suggestion(Record):
     created_at: datetime
 
 
-class OutputInfo(Record):
+class OutputInfo(Frozen):
     """One version of an output: a file that the agent saved to the Library."""
 
     id: str
@@ -219,7 +219,7 @@ class OutputInfo(Record):
     created_at: datetime
 
 
-class TableRows(Record):
+class TableRows(Frozen):
     """Some rows of a table in the Library."""
 
     columns: list[str]

@@ -74,16 +74,11 @@ def strays() -> None:
 @strays.command(params=[JSON])
 def ls(as_json: bool) -> None:
     """List the stray sandboxes and projects."""
-    print_records(
-        Client().host.strays(),
-        as_json,
-        id=lambda s: s.id,
-        kind=lambda s: "project" if s.is_project else "sandbox",
-        owner=lambda s: s.owner,
-        project=lambda s: s.project,
-        template=lambda s: s.template,
-        made=lambda s: s.created_at,
-    )
+    found, rows = Client().host.strays(), []
+    for s in found:
+        kind = "project" if s.is_project else "sandbox"
+        rows.append((s.id, kind, s.owner, s.project, s.template, s.created_at))
+    print_records(found, as_json, "id, kind, owner, project, template, made", rows)
 
 
 @strays.command(params=[_STRAY, NEW_SANDBOX, JSON])

@@ -18,15 +18,9 @@ _CHECKPOINT = click.Argument(["id"], type=int, help="The checkpoint's id.")
 
 
 def _print_checkpoints(checkpoints: list[Checkpoint], as_json: bool) -> None:
-    print_records(
-        checkpoints,
-        as_json,
-        id=lambda c: c.id,
-        taken=lambda c: c.created_at,
-        files=lambda c: c.files,
-        by=lambda c: "automatic" if c.automatic else "request",
-        label=lambda c: c.label,
-    )
+    by = {True: "automatic", False: "request"}
+    rows = [(c.id, c.created_at, c.files, by[c.automatic], c.label) for c in checkpoints]
+    print_records(checkpoints, as_json, "id, taken, files, by, label", rows)
 
 
 def _tell_left_out(checkpoint: Checkpoint) -> None:
@@ -87,12 +81,9 @@ def ls(sandbox: str, as_json: bool) -> None:
 @click.option("--since", type=int, help="The checkpoint to compare with. [default: the one before]")
 def diff(sandbox: str, id: int, since: int | None, as_json: bool) -> None:
     """List the files that changed in a checkpoint."""
-    print_records(
-        Client().sandbox(sandbox).checkpoints.changes(id, since=since),
-        as_json,
-        change=lambda c: c.change,
-        path=lambda c: f"{c.path}/" if c.kind == "directory" else c.path,
-    )
+    changes = Client().sandbox(sandbox).checkpoints.changes(id, since=since)
+    rows = [(c.change, f"{c.path}/" if c.kind == "directory" else c.path) for c in changes]
+    print_records(changes, as_json, "change, path", rows)
 
 
 @group.command(params=[SANDBOX, _CHECKPOINT])

@@ -61,14 +61,11 @@ def python(sandbox: str, code: str, timeout: float | None, as_json: bool) -> Non
 @click.command(params=[SANDBOX, JSON])
 def ps(sandbox: str, as_json: bool) -> None:
     """List a sandbox's running and recent commands."""
-    print_records(
-        Client().sandbox(sandbox).commands(),
-        as_json,
-        id=lambda c: c.id,
-        started=lambda c: c.started_at,
-        status=lambda c: "running" if c.running else "timed out" if c.timed_out else c.exit_code,
-        command=lambda c: c.command,
-    )
+    commands, rows = Client().sandbox(sandbox).commands(), []
+    for c in commands:
+        status = "running" if c.running else "timed out" if c.timed_out else c.exit_code
+        rows.append((c.id, c.started_at, status, c.command))
+    print_records(commands, as_json, "id, started, status, command", rows)
 
 
 @click.command(params=[SANDBOX, _COMMAND_ID])

@@ -28,15 +28,9 @@ def _network_and_hosts(words: tuple[str, ...], everyone: bool) -> tuple[Network,
 
 
 def print_grants(grants: list[Grant], as_json: bool) -> None:
-    print_records(
-        grants,
-        as_json,
-        host=lambda g: g.host,
-        answer=lambda g: "allowed" if g.allowed else "denied",
-        by=lambda g: g.by,
-        since=lambda g: g.created_at,
-        until=lambda g: g.expires_at,
-    )
+    answers = {True: "allowed", False: "denied"}
+    rows = [(g.host, answers[g.allowed], g.by, g.created_at, g.expires_at) for g in grants]
+    print_records(grants, as_json, "host, answer, by, since, until", rows)
 
 
 @click.command(params=[_SANDBOX_AND_HOSTS, DURATION, EVERYONE, JSON])

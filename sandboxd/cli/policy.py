@@ -34,18 +34,18 @@ def check(path: Path | None) -> None:
 
     PATH is a policy directory or a file in one, by default the daemon's. This needs no daemon.
     """
-    from sandboxd.egress.approvals.policies import PolicyFiles
+    from sandboxd.egress.approvals.policies import PolicySet
 
     path = (path or _daemons_directory()).absolute()
     path.stat()
     if path.is_dir():
-        reading = PolicyFiles(path)
+        reading = PolicySet(path)
         reading.require_good()
         print(f"{len(reading.policies)} policies and {len(reading.bundles)} bundles are good.")
         return
     if path.suffix.lower() != ".toml" or path.name[0] in ".#":
         raise Invalid(f"{path} would be ignored: a policy's file is named NAME.toml.")
-    reading = PolicyFiles(path.parent.parent if path.parent.name == "bundles" else path.parent)
+    reading = PolicySet(path.parent.parent if path.parent.name == "bundles" else path.parent)
     if problem := reading.problems.get(path):
         raise Invalid(problem)
     print(f"{escape(path)} is good.")
@@ -64,13 +64,9 @@ def _daemons_directory() -> Path:
 def ls(as_json: bool) -> None:
     """List the daemon's policies and bundles."""
     client = Client()
-    print_records(
-        client.policies.list() + client.bundles.list(),
-        as_json,
-        name=lambda f: f.name,
-        file=lambda f: f.path,
-        problem=lambda f: f.problem,
-    )
+    files = client.policies.list() + client.bundles.list()
+    rows = [(file.name, file.path, file.problem) for file in files]
+    print_records(files, as_json, "name, file, problem", rows)
 
 
 @group.command(params=[ONLY_SANDBOX, JSON])

@@ -2,12 +2,12 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
+Row = tuple[object, ...]
 
 
 def escape(text: object) -> str:
@@ -55,16 +55,12 @@ def format_value(value: object) -> str:
     return "-" if value is None else escape(value)
 
 
-def print_records(records: Sequence[T], as_json: bool, **columns: Callable[[T], object]) -> None:
-    """Print whole records as JSON, or else a table.
-
-    Each keyword is a column's heading, and its function returns that column's value for a record.
-    """
+def print_records(records: object, as_json: bool, headings: str, rows: Iterable[Row]) -> None:
+    """Print whole records as JSON, or else `rows` as a table. Commas separate the `headings`."""
     if as_json:
         print_json(records)
         return
-    rows = [[name.replace("_", " ").upper() for name in columns]]
-    rows += [[format_value(column(record)) for column in columns.values()] for record in records]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    table = [headings.upper().split(", "), *([format_value(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        print("  ".join(map(str.ljust, cells, widths)).rstrip())

@@ -18,15 +18,11 @@ from .printing import escape, print_records, tell
 @click.command(params=[ONLY_SANDBOX, JSON])
 def questions(sandbox: str | None, as_json: bool) -> None:
     """List the hosts that sandboxes are waiting to be allowed."""
-    print_records(
-        network_of(sandbox).pending(),
-        as_json,
-        id=lambda q: q.id,
-        thread=lambda q: q.thread,
-        host=lambda q: f"{q.host}:{q.port}" + (" (international name)" if q.warning else ""),
-        asked=lambda q: q.asked_at,
-        command=lambda q: q.command,
-    )
+    pending, rows = network_of(sandbox).pending(), []
+    for q in pending:
+        host = f"{q.host}:{q.port}" + (" (international name)" if q.warning else "")
+        rows.append((q.id, q.thread, host, q.asked_at, q.command))
+    print_records(pending, as_json, "id, thread, host, asked, command", rows)
 
 
 @click.command(params=[DURATION, EVERYONE, JSON])

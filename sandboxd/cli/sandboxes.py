@@ -7,23 +7,15 @@ import click
 
 from sandboxd.client import Client
 from sandboxd.errors import NotFound
-from sandboxd.protocol.records import SandboxInfo
+from sandboxd.protocol.records import SandboxInfo, Usage
 
 from .arguments import JSON, SANDBOX, TEMPLATE
-from .printing import format_size, print_records
+from .printing import Row, format_size, print_records
 
 
-def print_sandboxes(sandboxes: list[SandboxInfo], as_json: bool) -> None:
-    print_records(
-        sandboxes,
-        as_json,
-        thread=lambda s: s.thread,
-        state=lambda s: s.state,
-        template=lambda s: s.template,
-        policy=lambda s: s.policy,
-        last_used=lambda s: s.last_used_at,
-        container=lambda s: s.container,
-    )
+def print_sandboxes(found: list[SandboxInfo], as_json: bool) -> None:
+    rows = [(s.thread, s.state, s.template, s.policy, s.last_used_at, s.container) for s in found]
+    print_records(found, as_json, "thread, state, template, policy, last used, container", rows)
 
 
 @click.command(params=[JSON])
@@ -61,35 +53,27 @@ def top(once: bool, as_json: bool) -> None:
         if live:
             usage = usage[: max(1, shutil.get_terminal_size().lines - 2)]
             print("\x1b[H\x1b[2J", end="")  # Clear the screen.
-        print_records(
-            usage,
-            as_json,
-            thread=lambda u: u.thread,
-            state=lambda u: u.state,
-            memory=lambda u: f"{format_size(u.memory)} / {format_size(u.memory_limit)}",
-            cpu=lambda u: f"{u.cpu:.0%}",
-            disk=lambda u: f"{format_size(u.disk)} / {format_size(u.disk_limit)}",
-            history=lambda u: f"{format_size(u.history)} / {format_size(u.history_limit)}",
-        )
+        rows = map(_usage_row, usage)
+        print_records(usage, as_json, "thread, state, memory, cpu, disk, history", rows)
         if not live:
             return
         time.sleep(2)
 
 
+def _usage_row(u: Usage) -> Row:
+    pairs = (u.memory, u.memory_limit), (u.disk, u.disk_limit), (u.history, u.history_limit)
+    memory, disk, history = (f"{format_size(used)} / {format_size(most)}" for used, most in pairs)
+    return u.thread, u.state, memory, f"{u.cpu:.0%}", disk, history
+
+
 @click.command(params=[JSON])
 def templates(as_json: bool) -> None:
     """List the templates that sandboxes can be made from."""
-    print_records(
-        Client().templates(),
-        as_json,
-        name=lambda t: t.name,
-        memory=lambda t: format_size(t.memory),
-        cpus=lambda t: f"{t.cpus:g}",
-        disk=lambda t: format_size(t.disk),
-        root=lambda t: "yes" if t.allow_root else "no",
-        policy=lambda t: t.policy,
-        image=lambda t: t.image,
-    )
+    found, rows = Client().templates(), []
+    for t in found:
+        limits = format_size(t.memory), f"{t.cpus:g}", format_size(t.disk)
+        rows.append((t.name, *limits, "yes" if t.allow_root else "no", t.policy, t.image))
+    print_records(found, as_json, "name, memory, cpus, disk, root, policy, image", rows)
 
 
 @click.command()
@@ -100,4 +84,4 @@ def rm(sandboxes: tuple[str, ...], with_project: bool) -> None:
     client = Client()
     boxes = [client.sandbox(name) for name in dict.fromkeys(sandboxes)]
     if missing := [repr(box.thread) for box in boxes if not box.delete(with_project=with_project)]:
-        raise NotFound(f"There is no sandbox for {', '.join(missing)}.")
+        raise NotFound(f"There is no sandbox {', '.join(missing)}.")

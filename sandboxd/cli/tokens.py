@@ -25,15 +25,9 @@ def create(role: Role, member: str | None, seconds: float | None) -> None:
 @token.command(params=[JSON])
 def ls(as_json: bool) -> None:
     """List the tokens."""
-    print_records(
-        Client().tokens.list(),
-        as_json,
-        id=lambda t: t.id,
-        member=lambda t: t.member,
-        role=lambda t: t.role,
-        created=lambda t: t.created_at,
-        expires=lambda t: t.expires_at,
-    )
+    tokens = Client().tokens.list()
+    rows = [(t.id, t.member, t.role, t.created_at, t.expires_at) for t in tokens]
+    print_records(tokens, as_json, "id, member, role, created, expires", rows)
 
 
 @token.command()

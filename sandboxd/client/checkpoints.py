@@ -2,10 +2,10 @@
 
 from sandboxd.protocol.records import Change, Checkpoint
 
-from .daemon_api import Routes
+from .daemon_api import ClientPart
 
 
-class AsyncCheckpoints(Routes):
+class AsyncCheckpoints(ClientPart):
     """A sandbox's checkpoints, as `box.checkpoints`.
 
     A checkpoint holds the working files, and all else that differs from the image, as they were at

@@ -187,7 +187,7 @@ class DaemonApi:
         return False
 
 
-class Routes:
+class ClientPart:
     """The base of each part of the client, whose calls go to the routes below `path`."""
 
     def __init__(self, api: DaemonApi, path: str = "/v1") -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from sandboxd.protocol.records import FileInfo
 from sandboxd.transfer import disk
 
-from .daemon_api import Progress, Routes
+from .daemon_api import ClientPart, Progress
 
 PathLike = str | os.PathLike[str]
 
@@ -20,7 +20,7 @@ def counted(pieces: Iterable[bytes], progress: Progress | None) -> Iterator[byte
             progress(len(piece))
 
 
-class AsyncFiles(Routes):
+class AsyncFiles(ClientPart):
     """A sandbox's files, as `box.files`.
 
     A relative path starts at `/home/user`, and the permissions are those of the sandbox's `user`. A

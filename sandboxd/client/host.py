@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Iterable
 
 from sandboxd.protocol.records import SandboxInfo, Saved, Stray
 
-from .daemon_api import Routes, server_events
+from .daemon_api import ClientPart, server_events
 from .decoding import record
 
 
-class AsyncHost(Routes):
+class AsyncHost(ClientPart):
     """What an operator does for the daemon as a whole, as `client.host`.
 
     `sandboxd backup` uses the calls about backups. The calls about strays take an admin of the

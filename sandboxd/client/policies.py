@@ -2,10 +2,10 @@
 
 from sandboxd.protocol.records import PolicyFile
 
-from .daemon_api import Routes
+from .daemon_api import ClientPart
 
 
-class AsyncPolicyFiles(Routes):
+class AsyncPolicyFiles(ClientPart):
     """The daemon's policy files, as `client.policies`, or its bundles, as `client.bundles`."""
 
     async def list(self) -> list[PolicyFile]:

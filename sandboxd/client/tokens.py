@@ -2,10 +2,10 @@
 
 from sandboxd.protocol.records import Token
 
-from .daemon_api import Routes
+from .daemon_api import ClientPart
 
 
-class AsyncTokens(Routes):
+class AsyncTokens(ClientPart):
     """Tokens and workspaces, as `client.tokens`. Every call but `own` takes an admin's token."""
 
     async def create(

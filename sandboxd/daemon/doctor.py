@@ -12,7 +12,7 @@ import uvloop
 
 from sandboxd.config.settings import DaemonSettings
 from sandboxd.config.templates import DEFAULT, Template
-from sandboxd.egress.approvals.policies import PolicyFiles
+from sandboxd.egress.approvals.policies import PolicySet
 from sandboxd.errors import SandboxdError
 from sandboxd.host import engine, image
 from sandboxd.protocol import discovery
@@ -45,7 +45,7 @@ def examine(settings: DaemonSettings) -> Iterator[Finding]:
         return
     try:
         templates = settings.read_templates()
-    except SandboxdError as error:
+    except (SandboxdError, OSError) as error:
         yield Finding("problem", "templates", str(error))
         return
     for template in templates.values():
@@ -82,8 +82,8 @@ def _state(state: Path) -> Finding:
 def _policies(settings: DaemonSettings) -> Finding:
     try:
         if settings.policies or settings.policy_directory.exists():
-            PolicyFiles(settings.policy_directory).require_good()
-    except SandboxdError as error:
+            PolicySet(settings.policy_directory).require_good()
+    except (SandboxdError, OSError) as error:
         return Finding("problem", "policies", str(error))
     return Finding("ok", "policies", "they can be read")
 

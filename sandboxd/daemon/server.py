@@ -35,7 +35,7 @@ _GRACE_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Host:
+class ExtensionContext:
     """What the daemon lends to an extension, such as the agent, that is served on its port."""
 
     app: FastAPI
@@ -47,7 +47,7 @@ class Host:
     """The id changes when the state has been restored from a backup, or is a copy."""
 
 
-Extension = Callable[[Host], AbstractAsyncContextManager[None]]
+Extension = Callable[[ExtensionContext], AbstractAsyncContextManager[None]]
 """Adds its routes and starts its work on entry, and stops before the daemon does."""
 
 
@@ -106,8 +106,8 @@ async def _serve(
         app.add_route("/mcp", Mcp(url, chores))  # type: ignore[arg-type]
         if extension:
             token = state.admin_token(settings.state)
-            host = Host(app, url, token, settings.state, daemon.content, daemon.id)
-            await stack.enter_async_context(extension(host))
+            context = ExtensionContext(app, url, token, settings.state, daemon.content, daemon.id)
+            await stack.enter_async_context(extension(context))
         server = _Server(
             uvicorn.Config(
                 app,

@@ -24,7 +24,7 @@ _PRUNE_SECONDS = 60
 
 
 @dataclass(eq=False)
-class Entry:
+class AuditEntry:
     """An entry of the log while it can still change. Callers read it as a `LogEntry`."""
 
     workspace: str
@@ -52,9 +52,9 @@ class _HourlyQuota:
 
     began: float
     singles: int = 0
-    merged: dict[tuple[object, ...], Entry] = field(default_factory=dict)
+    merged: dict[tuple[object, ...], AuditEntry] = field(default_factory=dict)
 
-    def entry_for(self, entry: Entry) -> Entry:
+    def entry_for(self, entry: AuditEntry) -> AuditEntry:
         """Return the entry that counts this decision: its own, or a shared one."""
         self.singles += 1
         if self.singles <= SINGLE_ENTRIES:
@@ -75,7 +75,7 @@ class Audit:
     def __init__(self, database: Database, days: float, max_entries: int) -> None:
         self._database, self._days, self._max_entries = database, days, max_entries
         self._quotas: dict[tuple[str, str | None], _HourlyQuota] = {}
-        self._changed: dict[Entry, None] = {}
+        self._changed: dict[AuditEntry, None] = {}
         self._dirty = asyncio.Event()
         self._flushing = asyncio.Lock()
         self._written = Changes()
@@ -85,7 +85,7 @@ class Audit:
         last = await self._database.read(select(func.max(table.c.id)))
         self._last_id = self._stored_id = last[0][0] or 0
 
-    def record(self, entry: Entry, by_sandbox: bool = True) -> Entry:
+    def record(self, entry: AuditEntry, by_sandbox: bool = True) -> AuditEntry:
         """Record a decision, and return the entry that counts it, to be given to `finish`.
 
         A person's change of a grant is not `by_sandbox`, and always gets an entry of its own.
@@ -102,13 +102,13 @@ class Audit:
         self._mark_changed(entry)
         return entry
 
-    def finish(self, entry: Entry, began: float, sent: int = 0, received: int = 0) -> None:
+    def finish(self, entry: AuditEntry, began: float, sent: int = 0, received: int = 0) -> None:
         """Add an ended connection's bytes and duration. `began` is from `time.monotonic`."""
         entry.sent, entry.received = entry.sent + sent, entry.received + received
         entry.duration = (entry.duration or 0) + (time.monotonic() - began)
         self._mark_changed(entry)
 
-    def _mark_changed(self, entry: Entry) -> None:
+    def _mark_changed(self, entry: AuditEntry) -> None:
         self._changed[entry] = None
         self._dirty.set()
 

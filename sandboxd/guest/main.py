@@ -18,7 +18,7 @@ from .checkpoints.stillness import Stillness
 from .commands.interpreter import Interpreter
 from .commands.supervisor import Supervisor
 from .limits import allocation
-from .limits.activity import Activity
+from .limits.activity import WorkMeter
 from .limits.quota import Quota
 from .link.link import CallServer, Dialer
 from .monitor import Monitor
@@ -86,7 +86,7 @@ def main() -> None:
     dialer = Dialer()
     cgroup = Cgroup()
     stillness = Stillness()
-    activity = Activity(cgroup)
+    activity = WorkMeter(cgroup)
     quota = Quota(int(options["disk"]), first_start)
     supervisor = Supervisor(loop, cgroup, quota, activity, os.path.join(_OWN_DIR, "journal"))
     python = Interpreter(loop, supervisor)

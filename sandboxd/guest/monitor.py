@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from .checkpoints.stillness import Stillness
 from .commands.command import lock
 from .commands.supervisor import Supervisor
-from .limits.activity import Activity
+from .limits.activity import WorkMeter
 from .limits.quota import Quota
 from .link.connection import Refused
 from .system import families, processes
@@ -33,7 +33,7 @@ class Monitor:
     """Sleeps while the sandbox has no processes, so that an empty sandbox costs no CPU."""
 
     def __init__(
-        self, supervisor: Supervisor, stillness: Stillness, quota: Quota, activity: Activity
+        self, supervisor: Supervisor, stillness: Stillness, quota: Quota, activity: WorkMeter
     ) -> None:
         self._supervisor, self._stillness = supervisor, stillness
         self._quota, self._activity = quota, activity

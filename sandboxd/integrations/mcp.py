@@ -224,7 +224,7 @@ def make_server(
         """Read a text file from a byte offset, or look at an image."""
         async with sandbox(call) as box:
             found = await files.read(box, path)
-            if not isinstance(found, files.Text):
+            if not isinstance(found, files.TextFile):
                 return _image(found)
             if found.whole:
                 content = found.text.encode()[offset : offset + _MAX_OUTPUT + 1]

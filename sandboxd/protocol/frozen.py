@@ -5,7 +5,7 @@ from typing import Any, ClassVar, dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-class Record:
+class Frozen:
     """Makes each subclass a dataclass that cannot be changed, and is compared by its fields.
 
     `@dataclass(frozen=True)` does the same by compiling six methods for each class. With forty

@@ -13,7 +13,7 @@ from enum import StrEnum
 from typing import Generic, Literal, TypeVar
 
 from ..errors import Invalid
-from .frozen import Record
+from .frozen import Frozen
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def check_id(value: str, kind: str = "thread id") -> str:
     return value
 
 
-class Page(Record, Generic[T]):
+class Page(Frozen, Generic[T]):
     """One page of a list."""
 
     items: list[T]
@@ -58,7 +58,7 @@ class State(StrEnum):
     """It has been deleted."""
 
 
-class SandboxInfo(Record):
+class SandboxInfo(Frozen):
     """A sandbox's state, and what it was made from."""
 
     thread: str
@@ -74,7 +74,7 @@ class SandboxInfo(Record):
     last_used_at: datetime
 
 
-class Usage(Record):
+class Usage(Frozen):
     """What one sandbox uses of the host. Sizes are in bytes."""
 
     thread: str
@@ -94,7 +94,7 @@ class Usage(Record):
     """The size of `history` past which automatic checkpoints are deleted."""
 
 
-class TemplateInfo(Record):
+class TemplateInfo(Frozen):
     """A template: the image, policy and limits with which sandboxes are made."""
 
     name: str
@@ -111,7 +111,7 @@ class TemplateInfo(Record):
     """Whether commands may run as root."""
 
 
-class Blocked(Record):
+class Blocked(Frozen):
     """A connection that a command tried, and that did not go through."""
 
     host: str
@@ -122,7 +122,7 @@ class Blocked(Record):
     """An explanation for a person or a model."""
 
 
-class CommandInfo(Record, kw_only=True):
+class CommandInfo(Frozen, kw_only=True):
     """The state of a command, a Python cell or a terminal, without its output."""
 
     id: str
@@ -185,7 +185,7 @@ class Result(CommandInfo, kw_only=True):
         return _exact(self.stderr, self.stderr_base64)
 
 
-class Output(Record):
+class Output(Frozen):
     """Something that a Python cell displayed, such as a table or a chart."""
 
     data: dict[str, str]
@@ -209,7 +209,7 @@ class Output(Record):
         return _exact("", self.data.get("image/png")) or None
 
 
-class PythonError(Record):
+class PythonError(Frozen):
     """The exception that ended a Python cell."""
 
     name: str
@@ -244,14 +244,14 @@ def _exact(text: str, encoded: str | None) -> bytes:
 Stream = Literal["stdout", "stderr"]
 
 
-class Skip(Record):
+class Skip(Frozen):
     """Says that a stream of output goes on at `offset`. Unread bytes before it are gone."""
 
     stream: Stream
     offset: int
 
 
-class Chunk(Record):
+class Chunk(Frozen):
     """A piece of a command's output."""
 
     stream: Stream
@@ -276,7 +276,7 @@ def unfinished(data: bytes | bytearray) -> bytes:
     return end[codecs.utf_8_decode(end, "ignore", False)[1] :]
 
 
-class FileInfo(Record):
+class FileInfo(Frozen):
     """A file, a directory or another entry in a sandbox's file system."""
 
     name: str
@@ -291,7 +291,7 @@ class FileInfo(Record):
     """Where it points, if it is a symlink."""
 
 
-class Checkpoint(Record):
+class Checkpoint(Frozen):
     """A sandbox's files as they were at one instant."""
 
     id: int
@@ -315,7 +315,7 @@ def skipped_notices(paths: list[str]) -> list[str]:
     return [f"A checkpoint cannot hold these, such as sockets and FIFOs: {', '.join(paths)}"]
 
 
-class Saved(Record):
+class Saved(Frozen):
     """How the saving of one sandbox, or of its project's files, went in a backup."""
 
     workspace: str
@@ -331,7 +331,7 @@ class Saved(Record):
     """Why saving failed, if it did. The backup then has only the earlier checkpoints."""
 
 
-class Stray(Record):
+class Stray(Frozen):
     """The files of a sandbox or a project that this daemon made, but has no record of."""
 
     id: str
@@ -347,7 +347,7 @@ class Stray(Record):
     """The name of its container and of its volume."""
 
 
-class Change(Record):
+class Change(Frozen):
     """One path that differs between two checkpoints."""
 
     path: str
@@ -359,7 +359,7 @@ class Change(Record):
     """Its size in bytes."""
 
 
-class Preview(Record):
+class Preview(Frozen):
     """A link that opens a server inside a sandbox in a browser, for anyone who has it."""
 
     url: str
@@ -368,7 +368,7 @@ class Preview(Record):
     expires_at: datetime
 
 
-class Grant(Record):
+class Grant(Frozen):
     """A person's decision that a sandbox, or every sandbox, may or may not reach a host."""
 
     host: str
@@ -382,7 +382,7 @@ class Grant(Record):
     """When it ends, or None if it lasts until it is revoked."""
 
 
-class Question(Record):
+class Question(Frozen):
     """Asks whether a sandbox may reach a host that no rule or grant covers."""
 
     id: str
@@ -398,7 +398,7 @@ class Question(Record):
     """Why the name may deceive, such as that it has international letters."""
 
 
-class QuestionEvent(Record):
+class QuestionEvent(Frozen):
     """Says that a question has been asked, or is no longer pending."""
 
     type: str
@@ -406,7 +406,7 @@ class QuestionEvent(Record):
     question: Question
 
 
-class Explanation(Record):
+class Explanation(Frozen):
     """What would happen to a connection, and why."""
 
     host: str
@@ -425,7 +425,7 @@ class Explanation(Record):
 PolicyKind = Literal["policies", "bundles"]
 
 
-class PolicyFile(Record):
+class PolicyFile(Frozen):
     """The file of a policy or of a bundle."""
 
     name: str
@@ -438,7 +438,7 @@ class PolicyFile(Record):
     """Why the file is broken, or None if it is valid."""
 
 
-class LogEntry(Record):
+class LogEntry(Frozen):
     """An entry of the audit log: a decision about a connection, or a change to the grants."""
 
     id: int
@@ -480,7 +480,7 @@ class Role(StrEnum):
     """May also manage tokens, grant hosts to everyone, and choose looser policies."""
 
 
-class Token(Record):
+class Token(Frozen):
     """A member's access to one workspace."""
 
     id: str

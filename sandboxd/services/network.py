@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from sandboxd.access.caller import Caller, takes
 from sandboxd.egress.approvals.grants import Grantee
 from sandboxd.egress.approvals.questions import Pending
-from sandboxd.egress.audit import Entry
+from sandboxd.egress.audit import AuditEntry
 from sandboxd.egress.proxy.gate import Gate
 from sandboxd.egress.rules.names import Pattern, parse_allowed
 from sandboxd.errors import Forbidden, NotFound
@@ -28,7 +28,7 @@ class NewGrant(Document):
 class Answer(Document):
     allow: bool
     seconds: Seconds = None
-    everyone: bool = Field(default=False, description="For all threads. This takes an admin.")
+    everyone: bool = Field(default=False, description="For all sandboxes. This takes an admin.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -142,7 +142,7 @@ class NetworkService:
         grantee = Grantee.of(sandbox) if sandbox else everyone
         withdrawn = self.grants.withdraw(grantee, revoked)
         if not withdrawn:
-            whose = f"Thread {sandbox.thread!r} holds" if sandbox else "Everyone holds"
+            whose = f"The sandbox {sandbox.thread!r} holds" if sandbox else "Everyone holds"
             grantees = [grantee, everyone] if sandbox else [everyone]
             rules = (rule for each in grantees for rule in self.grants.rules(each, revoked.host))
             wider = ", ".join(map(str, rules))
@@ -159,4 +159,4 @@ class NetworkService:
         """Record a change of grants in the audit log."""
         thread, whom = (sandbox.thread, "for this thread") if sandbox else (None, "for everyone")
         change = (pattern.host, pattern.port, verdict, whom + lasting, caller.member)
-        self.gate.audit.record(Entry(caller.workspace, thread, *change), by_sandbox=False)
+        self.gate.audit.record(AuditEntry(caller.workspace, thread, *change), by_sandbox=False)

@@ -20,7 +20,7 @@ _MAX_LISTED, _MAX_NAMED = 1000, 100
 
 
 @dataclass(frozen=True)
-class Text:
+class TextFile:
     """The text of a file, and how the file encodes it."""
 
     path: str
@@ -37,7 +37,7 @@ class Text:
         return text.encode(self.encoding)
 
 
-async def read(box: AsyncSandbox, path: str) -> Text | images.Prepared:
+async def read(box: AsyncSandbox, path: str) -> TextFile | images.Prepared:
     """Return a file as text or as an image, going by its content and not by its name.
 
     For any other file this raises `Invalid`, which tells the model what the file is.
@@ -52,7 +52,7 @@ async def read(box: AsyncSandbox, path: str) -> Text | images.Prepared:
     is_whole = len(content) <= MAX_TEXT
     if (text := text_of(content, is_whole)) is not None:
         big_endian = content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
-        return Text(path, text, json.detect_encoding(content), is_whole, big_endian)
+        return TextFile(path, text, json.detect_encoding(content), is_whole, big_endian)
     found = await box.exec(["file", "--brief", "--dereference", "--", path], timeout=10)
     kind = "" if found.exit_code else f" `file` calls it: {found.stdout.strip()[:200]}."
     raise Invalid(f"{path} is not all UTF-8, -16 or -32 text.{kind} Read it with Python.")

@@ -61,3 +61,10 @@ def test_doctor(daemon, tmp_path):
     assert {f["subject"]: f["level"] for f in json.loads(healthy.stdout)}["sandbox"] == "ok"
     sick = daemon.cli("doctor", env=daemon.env | {"DOCKER_HOST": f"unix://{tmp_path}/none"})
     assert sick.returncode == 1 and "does not answer" in sick.stdout
+
+
+def test_doctor_names_a_directory_that_it_cannot_read(daemon, tmp_path):
+    (loop := tmp_path / "bundles").symlink_to(loop)
+    findings = json.loads(daemon.cli("doctor", "--json", "--policies", tmp_path).stdout)
+    [found] = [finding for finding in findings if finding["subject"] == "policies"]
+    assert found["level"] == "problem" and str(loop) in found["detail"]

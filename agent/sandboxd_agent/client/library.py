@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from sandboxd.client.daemon_api import Routes
+from sandboxd.client.daemon_api import ClientPart
 from sandboxd_agent.records import OutputInfo, TableRows
 
 
-class AsyncLibrary(Routes):
+class AsyncLibrary(ClientPart):
     """The outputs that a workspace's agents have saved, as `client.library`.
 
     Outputs outlive their threads. A call raises `NotFound` if there is no such output or version.

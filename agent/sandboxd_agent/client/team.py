@@ -1,16 +1,28 @@
 """A workspace's agents, connections, memories, skills, projects and suggestions."""
 
-import base64
 import os
+from base64 import b64encode
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sandboxd.client.daemon_api import Routes
+from sandboxd.client.daemon_api import ClientPart
 from sandboxd.client.files import PathLike
 from sandboxd_agent.records import MemoryRecord, Resource, ResourceKind, Suggestion
 
 
-class AsyncTeam(Routes):
+def _visible_files(folder: Path) -> Iterator[Path]:
+    """Yield the files below a folder. Unlike `rglob`, this raises if a folder cannot be read."""
+    for path in folder.iterdir():
+        if path.name.startswith(".") or path.is_symlink():
+            continue
+        if path.is_dir():
+            yield from _visible_files(path)
+        elif path.is_file():
+            yield path
+
+
+class AsyncTeam(ClientPart):
     """A workspace's resources and the agents' suggestions, as `client.team`.
 
     A resource is an agent, a connection, a memory, a skill or a project. Its `kind` is the plural:
@@ -73,13 +85,8 @@ class AsyncTeam(Routes):
         """
 
         def read() -> dict[str, str]:
-            files = {}
-            for path in Path(folder).rglob("*"):
-                inside = path.relative_to(folder)
-                hidden = any(part.startswith(".") for part in inside.parts)
-                if path.is_file() and not path.is_symlink() and not hidden:
-                    files[str(inside)] = base64.b64encode(path.read_bytes()).decode()
-            return files
+            paths = {str(path.relative_to(folder)): path for path in _visible_files(Path(folder))}
+            return {name: b64encode(path.read_bytes()).decode() for name, path in paths.items()}
 
         files = await self._api.transport.run_blocking(read)
         name = name or os.path.basename(os.path.abspath(folder)).lower()  # noqa: ASYNC240

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any
 from urllib import parse
 
-from sandboxd.client.daemon_api import DaemonApi, Progress, Routes
+from sandboxd.client.daemon_api import ClientPart, DaemonApi, Progress
 from sandboxd.client.files import PathLike, counted
 from sandboxd.errors import ConnectionLost, NotFound
 from sandboxd.protocol.records import check_id
@@ -23,7 +23,7 @@ from sandboxd_agent.records import (
 )
 
 
-class AsyncThread(Routes):
+class AsyncThread(ClientPart):
     """One conversation with an agent, as `client.create_thread()` or `client.thread(id)` gives it.
 
     Its sandbox is `client.sandbox(thread.id)`. Its calls raise `NotFound` if the thread does not

@@ -18,6 +18,7 @@ from sandboxd_agent.records import Event, Request
 _HELP = "/attach FILE..., /compact, /model [NAME], /clear, /fork, /quit. Ctrl-C stops a run."
 _RESULT_LINES = 8
 """How many of the last lines of a tool's result are shown."""
+_REMEMBERED_OUTPUT = 64 * 1024
 
 
 @click.command()
@@ -62,8 +63,8 @@ class _Chat:
         self._last_event = 0
         self._printed_reply = ""
         """As much of the model's current reply as has been printed while it was being written."""
-        self._printed_output = False
-        """Whether the current command's output has been printed while the command ran."""
+        self._printed_output = ""
+        """The end of what was printed of the current command's output while the command ran."""
         events = thread.transcript(last=30)
         tell(f"Thread {thread.id}. {_HELP}")
         for event in events:
@@ -157,7 +158,7 @@ class _Chat:
             self._printed_reply = self._printed_reply[: data["offset"]] + data["text"]
             print(escape_lines(data["text"]), end="", flush=True)
         elif event.type == "live":
-            self._printed_output = True
+            self._printed_output = (self._printed_output + data["text"])[-_REMEMBERED_OUTPUT:]
             print(escape_lines(data["text"]), end="", flush=True)
         elif event.type == "message" and replay:
             print(f"> {escape_lines(data['text'])}")
@@ -169,8 +170,8 @@ class _Chat:
                     print(f"$ {escape(part['name'])} {_one_line(part['arguments'])}")
         elif event.type == "result":
             lines = data["text"].splitlines()[-_RESULT_LINES:]
-            if self._printed_output:  # Only the notes in square brackets are new.
-                lines = [line for line in lines if line.startswith("[")]
+            if printed := self._printed_output.splitlines():  # Its last lines may not have come.
+                lines = [line for line in lines if line not in printed]
             if data["images"]:
                 lines.append(f"[{len(data['images'])} images]")
             print("".join(f"  {escape(line[:200])}\n" for line in lines), end="")
@@ -185,7 +186,7 @@ class _Chat:
         elif event.type == "run" and data["status"] in ("timed_out", "failed", "stopped"):
             tell(f"The run ended ({data['status'].replace('_', ' ')}): {data['reason']}")
         if event.type in ("reply", "result"):
-            self._printed_reply, self._printed_output = "", False
+            self._printed_reply, self._printed_output = "", ""
 
 
 def _one_line(arguments: str) -> str:

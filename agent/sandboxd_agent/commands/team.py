@@ -17,14 +17,11 @@ _WORDS = click.Argument(["words"], nargs=-1, help="Words to search for.")
 
 
 def _print_resources(found: list[Resource], as_json: bool = False) -> None:
-    print_records(
-        found,
-        as_json,
-        name=lambda r: r.name,
-        revision=lambda r: f"{r.revision}{'' if r.current else ' (not current)'}",
-        by=lambda r: r.by,
-        about=lambda r: r.spec.get("description") or r.spec.get("where"),
-    )
+    rows = []
+    for r in found:
+        revision = r.revision if r.current else f"{r.revision} (not current)"
+        rows.append((r.name, revision, r.by, r.spec.get("description") or r.spec.get("where")))
+    print_records(found, as_json, "name, revision, by, about", rows)
 
 
 def _resource_group(word: str, kind: ResourceKind, help: str) -> click.Group:
@@ -106,7 +103,7 @@ def add(name: str, text: str) -> None:
 def search(name: str, words: tuple[str, ...], as_json: bool) -> None:
     """List a memory's records that best match the words or, without words, its latest."""
     found = Client().team.records(name, " ".join(words))
-    print_records(found, as_json, id=lambda r: r.id, by=lambda r: r.by, text=lambda r: r.text)
+    print_records(found, as_json, "id, by, text", [(r.id, r.by, r.text) for r in found])
 
 
 @memory.command(params=[_NAME, click.Argument(["record"], type=int)])
@@ -118,14 +115,9 @@ def forget(name: str, record: int) -> None:
 @suggestion.command("ls", params=[JSON])
 def list_suggestions(as_json: bool) -> None:
     """List the suggestions that wait for a decision."""
-    print_records(
-        Client().team.suggestions(),
-        as_json,
-        id=lambda s: s.id,
-        agent=lambda s: s.agent,
-        kind=lambda s: s.kind,
-        text=lambda s: s.text,
-    )
+    found = Client().team.suggestions()
+    rows = [(s.id, s.agent, s.kind, s.text) for s in found]
+    print_records(found, as_json, "id, agent, kind, text", rows)
 
 
 @suggestion.command(params=[_ID])
@@ -136,15 +128,8 @@ def settle(id: str, verdict: str) -> None:
 
 
 def _print_outputs(found: list[OutputInfo], as_json: bool) -> None:
-    print_records(
-        found,
-        as_json,
-        id=lambda o: o.id,
-        version=lambda o: o.version,
-        saved=lambda o: o.created_at,
-        name=lambda o: o.name,
-        title=lambda o: o.title,
-    )
+    rows = [(o.id, o.version, o.created_at, o.name, o.title) for o in found]
+    print_records(found, as_json, "id, version, saved, name, title", rows)
 
 
 @library.command("ls", params=[_WORDS, JSON])

@@ -20,28 +20,20 @@ def group() -> None:
 @click.argument("words", nargs=-1, help="List only the threads that contain these words.")
 def ls(words: tuple[str, ...], as_json: bool) -> None:
     """List threads, the most recently used first."""
-    print_records(
-        Client().threads(" ".join(words)),
-        as_json,
-        id=lambda t: t.id,
-        status=lambda t: t.status,
-        used=lambda t: t.updated_at,
-        title=lambda t: t.title,
-    )
+    threads = Client().threads(" ".join(words))
+    rows = [(t.id, t.status, t.updated_at, t.title) for t in threads]
+    print_records(threads, as_json, "id, status, used, title", rows)
 
 
 @group.command(params=[_THREAD, JSON])
 def runs(thread: str, as_json: bool) -> None:
     """List a thread's runs, with their tokens and cost."""
-    print_records(
-        Client().thread(thread).runs(),
-        as_json,
-        started=lambda r: r.started_at,
-        status=lambda r: r.status,
-        tokens=lambda r: f"{r.input_tokens} in, {r.output_tokens} out",
-        cost=lambda r: None if r.cost is None else f"${r.cost:.4f}",
-        reason=lambda r: r.reason,
-    )
+    found, rows = Client().thread(thread).runs(), []
+    for r in found:
+        tokens = f"{r.input_tokens} in, {r.output_tokens} out"
+        cost = None if r.cost is None else f"${r.cost:.4f}"
+        rows.append((r.started_at, r.status, tokens, cost, r.reason))
+    print_records(found, as_json, "started, status, tokens, cost, reason", rows)
 
 
 @group.command(params=[_THREAD])

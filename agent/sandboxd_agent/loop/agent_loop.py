@@ -12,7 +12,7 @@ from sandboxd_agent.models.records import ModelFailed
 from sandboxd_agent.threads.characters import well_formed
 from sandboxd_agent.threads.history import ToolCall
 from sandboxd_agent.threads.thread import NewEvent, Thread
-from sandboxd_agent.threads.tokens import characters_for
+from sandboxd_agent.threads.token_counts import characters_for
 from sandboxd_agent.tools import Outcome, ToolUse
 from sandboxd_agent.tools.people import NeedsAnswer
 

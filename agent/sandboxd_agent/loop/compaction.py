@@ -9,7 +9,7 @@ from sandboxd_agent.models import Models
 from sandboxd_agent.models.records import ModelFailed, WindowExceeded
 from sandboxd_agent.threads.history import Turn
 from sandboxd_agent.threads.thread import Thread
-from sandboxd_agent.threads.tokens import characters_for, tokens_in
+from sandboxd_agent.threads.token_counts import characters_for, tokens_in
 
 from .usage import charged
 

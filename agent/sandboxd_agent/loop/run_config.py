@@ -11,7 +11,7 @@ from sandboxd_agent.models.records import ToolOffer
 from sandboxd_agent.storage import tables
 from sandboxd_agent.threads.sources import FOLDER
 from sandboxd_agent.threads.thread import Thread
-from sandboxd_agent.threads.tokens import tokens_in
+from sandboxd_agent.threads.token_counts import tokens_in
 from sandboxd_agent.tools import Tool
 from sandboxd_agent.workspace import resources
 from sandboxd_agent.workspace.specs import Agent, ThreadSettings

@@ -6,5 +6,5 @@
 - reading.py gives the events to clients, and search.py finds threads by what was said in them.
 - sources.py stores the files that people give a thread, and copies them into its sandbox.
 - forking.py finds and copies what a fork takes from its thread.
-- tokens.py estimates the size of a text, and characters.py deals with troublesome characters.
+- token_counts.py estimates the size of a text, and characters.py deals with troublesome characters.
 """

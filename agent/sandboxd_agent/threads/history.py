@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sandboxd_agent.records import Event, Request
 
-from .tokens import tokens_in
+from .token_counts import tokens_in
 
 _TOKENS_PER_IMAGE = 1600
 _WITHDRAWN = "[Left out, because the provider refused to answer it.]"

@@ -32,7 +32,7 @@ class EditFile(Arguments):
     new: str = Field(description="The text to put in its place.")
 
 
-def _whole_text(found: files.Text) -> str:
+def _whole_text(found: files.TextFile) -> str:
     """Return the file's text, or raise if the file was too large to be read whole."""
     if not found.whole:
         raise files.too_large(found.path, files.MAX_TEXT)
@@ -43,7 +43,7 @@ def _whole_text(found: files.Text) -> str:
 async def read_file(use: ToolUse, given: ReadFile) -> Outcome:
     """Read a text file, or look at an image."""
     found = await files.read(use.thread.box, given.path)
-    if not isinstance(found, files.Text):
+    if not isinstance(found, files.TextFile):
         return Outcome(f"[{given.path}]", images=[found])
     lines = io.StringIO(_whole_text(found), newline="").readlines()
     start = max(0, given.first_line - 1)
@@ -66,7 +66,7 @@ async def write_file(use: ToolUse, given: WriteFile) -> Outcome:
 async def edit_file(use: ToolUse, given: EditFile) -> Outcome:
     """Replace `old` with `new` inside a text file."""
     found = await files.read(use.thread.box, given.path)
-    if not isinstance(found, files.Text):
+    if not isinstance(found, files.TextFile):
         raise ValueError(f"{given.path} is an image.")
     text = _whole_text(found)
     # Models write \n, whatever the file has.

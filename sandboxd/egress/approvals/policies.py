@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.2
 _FOLDERS: dict[PolicyKind, str] = {"policies": "", "bundles": "bundles"}
 
 
-class PolicyFiles:
+class PolicySet:
     """The policies and bundles in the directory, as read at one moment.
 
     `drafts` stand in for files, to try an edit before it is saved. `paths` has every file by kind
@@ -104,7 +104,7 @@ class Policies:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self._applied = self._fingerprint()
-        self.files = PolicyFiles(directory)
+        self.files = PolicySet(directory)
         self.files.require_good()
         self._good = self.files.policies
         self._saving = asyncio.Lock()
@@ -131,13 +131,13 @@ class Policies:
         """
         name = check_id(name, "name").lower()
         async with self._saving:
-            before = await asyncio.to_thread(PolicyFiles, self.directory)
+            before = await asyncio.to_thread(PolicySet, self.directory)
             path = before.paths[kind].get(name)
             if version != (before.describe(kind, name).version if path else None):
                 raise Conflict(f"{name!r} {'has changed meanwhile' if version else 'exists'}.")
             if not path or not path.is_relative_to(self.directory):
                 path = self.directory / _FOLDERS[kind] / f"{name}.toml"
-            after = await asyncio.to_thread(PolicyFiles, self.directory, {path: content})
+            after = await asyncio.to_thread(PolicySet, self.directory, {path: content})
             if problem := after.problems.get(path):
                 raise Invalid(problem)
             if not dry_run:
@@ -177,7 +177,7 @@ class Policies:
     async def _reload(self) -> None:
         self._applied = self._fingerprint()
         try:
-            files = await asyncio.to_thread(PolicyFiles, self.directory)
+            files = await asyncio.to_thread(PolicySet, self.directory)
         except OSError as error:
             log.error("Cannot read the policies, so the last good ones stay in force: %s", error)
             return

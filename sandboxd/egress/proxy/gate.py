@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from sandboxd.egress.approvals.permissions import Permissions
 from sandboxd.egress.approvals.questions import MAX_QUESTIONS, Questions
-from sandboxd.egress.audit import Audit, Entry
+from sandboxd.egress.audit import Audit, AuditEntry
 from sandboxd.egress.rules.names import Target
 from sandboxd.egress.rules.policy import Decision
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
@@ -87,8 +87,10 @@ class Gate:
                 raise ConnectionResetError from None
             raise
 
-    def _record(self, requester: Requester, target: Target, decision: Decision) -> Entry:
-        entry = Entry(*requester.sandbox.key, *target, decision.verdict, decision.rule, decision.by)
+    def _record(self, requester: Requester, target: Target, decision: Decision) -> AuditEntry:
+        entry = AuditEntry(
+            *requester.sandbox.key, *target, decision.verdict, decision.rule, decision.by
+        )
         return self.audit.record(entry)
 
     async def _report(
@@ -97,7 +99,7 @@ class Gate:
         """Record a refusal and tell the command about it. Return the one to send to the client."""
         failed = refusal.status >= 500
         verdict = "failed" if failed else "deny"
-        self.audit.record(Entry(*requester.sandbox.key, *target, verdict, refusal.for_log, by))
+        self.audit.record(AuditEntry(*requester.sandbox.key, *target, verdict, refusal.for_log, by))
         reason = f"{target} {'cannot be reached' if failed else 'is refused'}: {refusal}"
         # The command must be told first, as it may end as soon as its client is refused.
         await requester.report_blocked(target, "refused", reason)

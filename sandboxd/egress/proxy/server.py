@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing, suppress
 from functools import partial
 
-from sandboxd.egress.audit import Entry
+from sandboxd.egress.audit import AuditEntry
 from sandboxd.egress.rules.names import Target, normalise
 from sandboxd.errors import Invalid
 from sandboxd.protocol.frames import ROUTE
@@ -98,7 +98,7 @@ class _Connection:
         """Record the refusal if the gate has not, and tell a client that speaks HTTP or TLS."""
         if not refusal.recorded:
             key = self._requester.sandbox.key
-            self._gate.audit.record(Entry(*key, "(none)", None, "deny", refusal.for_log, None))
+            self._gate.audit.record(AuditEntry(*key, "(none)", None, "deny", refusal.for_log, None))
         if not (self._speaks_http or self._channel.unread):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FIRST_BYTES_SECONDS):

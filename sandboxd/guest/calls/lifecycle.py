@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...protocol.layout import OWNER_NOTE, SAVED_VARIABLES
 from ..commands.interpreter import Interpreter
 from ..commands.supervisor import Supervisor
-from ..limits.activity import Activity
+from ..limits.activity import WorkMeter
 from ..limits.quota import Quota
 from ..link.connection import Connection, readable
 from ..system import processes
@@ -22,7 +22,7 @@ class LifecycleCalls:
     """The calls with which the daemon decides on sleep, and prepares for it."""
 
     def __init__(
-        self, supervisor: Supervisor, python: Interpreter, activity: Activity, quota: Quota
+        self, supervisor: Supervisor, python: Interpreter, activity: WorkMeter, quota: Quota
     ) -> None:
         """Make this while the guest is root, as only root can open OWNER_NOTE."""
         self._supervisor, self._python = supervisor, python

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from ..limits.activity import Activity
+from ..limits.activity import WorkMeter
 from ..limits.quota import Quota
 from ..link.connection import Refused
 from ..system import families, processes
@@ -37,7 +37,7 @@ class Supervisor:
     """
 
     def __init__(
-        self, loop: EpollLoop, cgroup: Cgroup, quota: Quota, activity: Activity, journal_path: str
+        self, loop: EpollLoop, cgroup: Cgroup, quota: Quota, activity: WorkMeter, journal_path: str
     ) -> None:
         self._loop, self._cgroup, self._quota, self._activity = loop, cgroup, quota, activity
         self._spawner = Spawner()

@@ -26,7 +26,7 @@ def _any_runnable() -> bool:
     return any(processes.RUNNABLE in processes.thread_states(pid) for pid in processes.pids())
 
 
-class Activity:
+class WorkMeter:
     """Moving averages of the use of CPU and network. The monitor takes the samples."""
 
     def __init__(self, cgroup: Cgroup) -> None:

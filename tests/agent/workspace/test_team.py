@@ -213,3 +213,14 @@ def test_a_project_shares_files_and_has_one_run_at_a_time(agent, model):
     assert client.sandbox(second.id).files.read("/project/a") == b"ours\n"
     client.team.delete("projects", "shared")
     assert not [volume for volume in agent.volumes() if "project" in volume.name]
+
+
+def test_a_skill_is_the_visible_files_of_a_folder_that_can_be_read(agent, tmp_path):
+    for name in ("SKILL.md", "deep/er/tool", ".git/config", "deep/.hidden"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("---\ndescription: Digs.\n---\n")
+    (tmp_path / "link").symlink_to(tmp_path / "deep")
+    saved = agent.client.team.save_skill(tmp_path, "digging")
+    assert sorted(saved.spec["files"]) == ["SKILL.md", "deep/er/tool"]
+    with pytest.raises(NotADirectoryError, match="tool"):
+        agent.client.team.save_skill(tmp_path / "deep/er/tool")

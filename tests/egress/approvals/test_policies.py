@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 
 from sandboxd import Client, errors
-from sandboxd.egress.approvals.policies import PolicyFiles
+from sandboxd.egress.approvals.policies import PolicySet
 from tests.conftest import POLICY
 from tests.harness import until
 
 
 def read(text, encoding="utf-8"):
     path = Path("/nowhere/default.toml")
-    files = PolicyFiles(path.parent, {path: text.encode(encoding)})
+    files = PolicySet(path.parent, {path: text.encode(encoding)})
     files.require_good()
     return files.policies["default"]
 
@@ -128,7 +128,7 @@ def test_learn(start_daemon, web):
     line = f"curl -s known.test:{web.port} tracker.test skipped.test; curl -s new.test:{web.port}"
     run = daemon.cli("policy", "learn", "tool", "--", line, input="y\nd\nno\nY\n")
     assert run.returncode == 0 and run.stdout.count("hello") == 2
-    bundle = PolicyFiles(daemon.policies).bundles["tool"]
+    bundle = PolicySet(daemon.policies).bundles["tool"]
     assert [str(rule.pattern) for rule in bundle.allow + bundle.deny] == [
         *(f"known.test:{web.port}", f"new.test:{web.port}", "tracker.test")
     ]
