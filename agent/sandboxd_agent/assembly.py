@@ -37,9 +37,7 @@ async def serving(daemon: ExtensionContext) -> AsyncIterator[None]:
 
         table.add_routes(Routes(daemon.app.router), Services(threads, runs, sources, library))
         console.add_routes(daemon.app.router)
-        runs.tasks.start(
-            "keep the runs going", resuming.resume_when_possible(runs, daemon.daemon_id)
-        )
+        runs.tasks.start("keep the runs going", resuming.resume_when_possible(runs, daemon.id))
         runs.tasks.start("watch the workspaces", resuming.watch_workspaces(runs))
         if models.default:
             runs.tasks.start("load the model", models.load(models.default))

@@ -37,6 +37,7 @@ class Caller(Token):
             raise Forbidden(f"Only an admin of the {DEFAULT_WORKSPACE} workspace can {action}.")
 
     def require_first_token(self, action: str) -> None:
+        """Refuse all but the operator's own token, which the daemon made at its first start."""
         if self.id != FIRST_TOKEN:
             raise Forbidden(f"Only the daemon's first token can {action}.")
 

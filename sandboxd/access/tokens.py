@@ -18,6 +18,8 @@ from sandboxd.storage.tables import workspaces
 from .caller import DEFAULT_WORKSPACE, FIRST_TOKEN, Caller
 
 _TICKET = "ticket"
+_OPERATOR = "operator"
+"""The member's name of the first token, and of those who sign in with a ticket."""
 _SIGNED_IN_SECONDS = 30 * 86400
 
 
@@ -38,9 +40,8 @@ class Tokens:
 
     def __init__(self, database: Database, first_secret: str) -> None:
         self._database = database
-        self.first = Caller(
-            FIRST_TOKEN, DEFAULT_WORKSPACE, "operator", Role.ADMIN, datetime.now(UTC), None
-        )
+        now = datetime.now(UTC)
+        self.first = Caller(FIRST_TOKEN, DEFAULT_WORKSPACE, _OPERATOR, Role.ADMIN, now, None)
         self._by_digest = {_digest(first_secret.encode()): self.first}
         self._streams: dict[asyncio.Timeout, str] = {}
         self.workspaces = {DEFAULT_WORKSPACE}
@@ -83,11 +84,9 @@ class Tokens:
 
     def ticket(self) -> str:
         """Make the secret for the console's sign-in link. It lasts an hour, or until `redeem`."""
-        expiry = datetime.now(UTC) + timedelta(hours=1)
+        ticket = replace(self.first, id=_TICKET, expires_at=datetime.now(UTC) + timedelta(hours=1))
         secret = new_secret()
-        self._by_digest[_digest(secret.encode())] = replace(
-            self.first, id=_TICKET, expires_at=expiry
-        )
+        self._by_digest[_digest(secret.encode())] = ticket
         return secret
 
     async def redeem(self, ticket: Caller) -> Token:
@@ -95,9 +94,7 @@ class Tokens:
         if ticket.id != _TICKET:
             raise Conflict("This token is no sign-in ticket. Use it as it is.")
         self._by_digest = {key: t for key, t in self._by_digest.items() if t.id != _TICKET}
-        return await self.create(
-            ticket.workspace, Role.ADMIN, self.first.member, _SIGNED_IN_SECONDS
-        )
+        return await self.create(ticket.workspace, Role.ADMIN, _OPERATOR, _SIGNED_IN_SECONDS)
 
     async def add_workspace(self, name: str) -> None:
         if name in self.workspaces:
@@ -118,9 +115,8 @@ class Tokens:
         expiry = now + timedelta(seconds=seconds) if seconds else None
         token = Caller(id, workspace, member or f"{role}-{id}", role, now, expiry)
         digest = _digest(secret.encode())
-        await self._database.transact(
-            lambda db: db.execute(table.insert(), vars(token) | {"digest": digest})
-        )
+        row = vars(token) | {"digest": digest}
+        await self._database.transact(lambda db: db.execute(table.insert(), row))
         self._by_digest[digest] = token
         return replace(token, secret=secret)
 

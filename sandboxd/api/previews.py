@@ -82,14 +82,11 @@ async def _http(request: Request, send: Send, channel: Channel, policy: bytes) -
         while not isinstance(event := await server.next(), h11.EndOfMessage):
             if isinstance(event, h11.Response):
                 headers = [(name, value) for name, value in event.headers if name not in _DROPPED]
-                headers += [
-                    (b"content-security-policy", policy),
-                    (b"referrer-policy", b"same-origin"),
-                ]
+                headers.append((b"content-security-policy", policy))
+                headers.append((b"referrer-policy", b"same-origin"))
                 started = True
-                await send(
-                    {"type": "http.response.start", "status": event.status_code, "headers": headers}
-                )
+                head = {"status": event.status_code, "headers": headers}
+                await send({"type": "http.response.start", **head})
             elif isinstance(event, h11.Data):
                 await send({"type": "http.response.body", "body": event.data, "more_body": True})
             elif not isinstance(event, h11.InformationalResponse):

@@ -55,13 +55,12 @@ class Streamed(Response):
         self.init_headers({"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        head = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
         started = False
         try:
             async with aclosing(self._pieces) as pieces, while_connected(receive):
                 piece: bytes | None = await anext(pieces, b"")
-                await send(
-                    {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
-                )
+                await send(head)
                 started = True
                 while piece is not None:
                     await send({"type": "http.response.body", "body": piece, "more_body": True})

@@ -68,9 +68,8 @@ class Transport(ABC):
             cause = cause.__cause__
         if cause and cause.__cause__:
             return cause.__cause__
-        return ConnectionLost(
-            f"The connection to {self.url} broke during the call: {_reason(error)}"
-        )
+        reason = _reason(error)
+        return ConnectionLost(f"The connection to {self.url} broke during the call: {reason}")
 
 
 def _reason(error: BaseException) -> str:

@@ -4,15 +4,8 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    AnyUrl,
-    ByteSize,
-    Field,
-    FilePath,
-    UrlConstraints,
-    ValidationError,
-)
+from pydantic import AfterValidator, ByteSize, Field, FilePath, ValidationError
+from pydantic.networks import AnyUrl, UrlConstraints
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandboxd.errors import SetupError

@@ -31,13 +31,13 @@ class TemplateOptions(BaseModel):
     processes: int = Field(default=1024, ge=128)
     disk: ByteSize = Field(default=ByteSize(10 << 30), ge=16 << 20, lt=1 << 60)
     history: ByteSize | None = Field(default=None, ge=1 << 20, lt=1 << 60)
-    """How much a sandbox's checkpoints may store. None means as much as `disk`."""
+    """How many bytes a sandbox's checkpoints may store. None means as much as `disk`."""
     allow_root: bool = False
 
     pool_size: int = Field(default=3, ge=0, le=100)
     idle_seconds: float = Field(default=300, gt=0)
     busy_seconds: float = Field(default=4 * 3600, ge=0)
-    """For how long background work can keep a sandbox awake that nobody uses."""
+    """For how long after its last use a sandbox can stay awake because of background work."""
     deep_sleep_seconds: float | None = Field(default=None, gt=0)
 
 

@@ -112,9 +112,8 @@ async def _try_sandbox(
     inside = settings.state if settings.state_volume else None  # The engine must see it too.
     with tempfile.TemporaryDirectory(prefix="sandboxd-doctor-", dir=inside) as scratch:
         trial = settings.model_copy(update={"state": Path(scratch), "policies": None})
-        async with assembly.running(
-            trial, docker, {DEFAULT: template}, port=0, volume_root=settings.state
-        ) as daemon:
+        templates, root = {DEFAULT: template}, settings.state
+        async with assembly.running(trial, docker, templates, port=0, volume_root=root) as daemon:
             caller = daemon.tokens.first
             sandbox = await daemon.sandboxes.open(caller, "doctor")
             try:

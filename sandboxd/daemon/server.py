@@ -43,7 +43,7 @@ class ExtensionContext:
     token: str
     state: Path
     content: ContentStore
-    daemon_id: str
+    id: str
     """The id changes when the state has been restored from a backup, or is a copy."""
 
 
@@ -96,10 +96,8 @@ async def _serve(
     extension: Extension | None,
 ) -> None:
     port = listener.getsockname()[1]
-    async with (
-        assembly.running(settings, docker, templates, port) as daemon,
-        AsyncExitStack() as stack,
-    ):
+    running = assembly.running(settings, docker, templates, port)
+    async with running as daemon, AsyncExitStack() as stack:
         app = create_app(daemon.services, daemon.tokens, settings.public_url)
         url = f"http://127.0.0.1:{port}"
         stack.push_async_callback((chores := Tasks()).cancel)
@@ -108,24 +106,22 @@ async def _serve(
             token = state.admin_token(settings.state)
             context = ExtensionContext(app, url, token, settings.state, daemon.content, daemon.id)
             await stack.enter_async_context(extension(context))
-        server = _Server(
-            uvicorn.Config(
-                app,
-                http=BoundedHttp,
-                ws=WebSockets,
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                date_header=False,
-                timeout_keep_alive=75,
-                timeout_graceful_shutdown=_GRACE_SECONDS + 2,
-                ws_max_size=1 << 20,
-                ws_per_message_deflate=False,
-            ),
-            stack,
+        config = uvicorn.Config(
+            app,
+            http=BoundedHttp,
+            ws=WebSockets,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_GRACE_SECONDS + 2,
+            ws_max_size=1 << 20,
+            ws_per_message_deflate=False,
         )
+        server = _Server(config, stack)
         # Once it has stopped, uvicorn raises the signal again. That must not end our clean-up.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)

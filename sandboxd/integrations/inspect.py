@@ -5,13 +5,8 @@ import os
 import secrets
 from typing import Any, Literal, overload
 
-from inspect_ai.util import (
-    ExecResult,
-    OutputLimitExceededError,
-    SandboxEnvironment,
-    SandboxEnvironmentLimits,
-    sandboxenv,
-)
+from inspect_ai.util import ExecResult, OutputLimitExceededError, SandboxEnvironment, sandboxenv
+from inspect_ai.util import SandboxEnvironmentLimits as Limits
 
 from sandboxd.client import AsyncClient
 from sandboxd.protocol.records import Result
@@ -67,16 +62,14 @@ class Sandboxd(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        most = min(max(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, 1024), _MAX_OUTPUT)
+        most = min(max(Limits.MAX_EXEC_OUTPUT_SIZE, 1024), _MAX_OUTPUT)
         result = await self._run(
             cmd, user, stdin=input, cwd=cwd, env=env, timeout=timeout, max_output=most
         )
         if result.timed_out:
             raise TimeoutError(f"The command ran for more than {timeout} s.")
         if result.truncated:
-            raise OutputLimitExceededError(
-                SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR, result.stdout
-            )
+            raise OutputLimitExceededError(Limits.MAX_EXEC_OUTPUT_SIZE_STR, result.stdout)
         if result.exit_code == 126 and result.stderr == f"{cmd[0]}: Permission denied\n":
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
         return ExecResult(not result.exit_code, result.exit_code, result.stdout, result.stderr)
@@ -119,12 +112,12 @@ class Sandboxd(SandboxEnvironment):
     async def read_file(
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
-        most = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        most = Limits.MAX_READ_FILE_SIZE
         if user:
             code = f"sys.stdout.buffer.write(open(path, 'rb').read({most + 1}))"
             content = await self._run_python_as(user, file, code)
         else:
             content = await self.box.files.read(file, length=most + 1)
         if len(content) > most:
-            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+            raise OutputLimitExceededError(Limits.MAX_READ_FILE_SIZE_STR, None)
         return content.decode() if text else content

@@ -1,4 +1,4 @@
-"""An MCP server for one thread's sandbox. The model gets no tool that grants a domain."""
+"""An MCP server for one sandbox. The model gets no tool that grants a domain."""
 
 import asyncio
 import secrets
@@ -41,9 +41,8 @@ _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
 
 def _question_text(question: Question) -> str:
     target = f"{question.host}:{question.port}"
-    return (
-        f"Let the sandbox reach {target}? {question.warning or ''}\nIt runs: {question.command!r}"
-    )
+    warning = question.warning or ""
+    return f"Let the sandbox reach {target}? {warning}\nIt runs: {question.command!r}"
 
 
 async def _pass_on_answer(box: AsyncSandbox, id: str, reply: object) -> None:
@@ -75,18 +74,14 @@ async def _ask_about_hosts(call: Call, box: AsyncSandbox, id: str, asked: list[s
         if (question.host, question.port) not in wanted or question.id in asked:
             continue
         asked.append(question.id)
+        text = _question_text(question)
         if str(call.protocol_version) >= _NO_SERVER_REQUESTS_SINCE:
-            form = types.ElicitRequestFormParams(
-                message=_question_text(question), requested_schema=_NO_FIELDS
-            )
+            form = types.ElicitRequestFormParams(message=text, requested_schema=_NO_FIELDS)
             requests: dict[str, Any] = {question.id: types.ElicitRequest(params=form)}
             state = " ".join([id, *asked])
-            raise _InputRequired(
-                types.InputRequiredResult(input_requests=requests, request_state=state)
-            )
-        reply = await call.session.elicit_form(
-            _question_text(question), _NO_FIELDS, call.request_id
-        )
+            result = types.InputRequiredResult(input_requests=requests, request_state=state)
+            raise _InputRequired(result)
+        reply = await call.session.elicit_form(text, _NO_FIELDS, call.request_id)
         await _pass_on_answer(box, question.id, reply)
 
 

@@ -1,4 +1,4 @@
-"""A workspace backend for pydantic-ai. The id in a `WorkspaceRef` is a thread's id."""
+"""A workspace backend for pydantic-ai. The id in a `WorkspaceRef` is a sandbox's id."""
 
 import asyncio
 import errno
@@ -8,14 +8,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
-from pydantic_ai.workspaces import (
-    CommandResult,
-    FileEntry,
-    WorkspaceOutputLimitError,
-    WorkspaceRef,
-    WorkspaceTimeoutError,
-    WorkspaceUnavailableError,
-)
+from pydantic_ai import workspaces
+from pydantic_ai.workspaces import CommandResult, FileEntry, WorkspaceRef
 
 from sandboxd.client import AsyncClient, AsyncSandbox
 from sandboxd.errors import NotFound, SandboxdError, SandboxFailed
@@ -49,7 +43,7 @@ class SandboxdWorkspace:
                 self.ref = WorkspaceRef(provider="sandboxd", id=self._box.thread)
             yield self._box
         except (NotFound, SandboxFailed) as error:
-            raise WorkspaceUnavailableError(str(error)) from error
+            raise workspaces.WorkspaceUnavailableError(str(error)) from error
 
     async def working_dir(self) -> str:
         async with self._sandbox():
@@ -77,9 +71,11 @@ class SandboxdWorkspace:
                 raise
         output = {"stdout": result.stdout, "stderr": result.stderr}
         if result.timed_out:
-            raise WorkspaceTimeoutError(f"The command ran for more than {timeout} s.", **output)
+            why = f"The command ran for more than {timeout} s."
+            raise workspaces.WorkspaceTimeoutError(why, **output)
         if result.truncated:
-            raise WorkspaceOutputLimitError("The output was too long.", limit=_MAX_OUTPUT, **output)
+            why = "The output was too long."
+            raise workspaces.WorkspaceOutputLimitError(why, limit=_MAX_OUTPUT, **output)
         return CommandResult(exit_code=result.exit_code, **output)
 
     async def read_bytes(self, path: str) -> bytes:
@@ -129,6 +125,5 @@ class SandboxdWorkspace:
 
 def _entry(path: str, info: FileInfo) -> FileEntry:
     size = info.size if info.kind == "file" else None
-    return FileEntry(
-        name=posixpath.basename(path), path=path, is_dir=info.kind == "directory", size=size
-    )
+    is_dir = info.kind == "directory"
+    return FileEntry(name=posixpath.basename(path), path=path, is_dir=is_dir, size=size)

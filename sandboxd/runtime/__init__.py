@@ -10,6 +10,9 @@ from typing import Protocol
 from sandboxd.config.templates import Template
 from sandboxd.errors import EngineError
 
+OnConnection = Callable[[socket.socket], None]
+Check = Callable[[], bool]
+
 
 class Status(Enum):
     """The state of a container, as its runtime reports it."""
@@ -51,9 +54,7 @@ class Runtime(Protocol):
     def container_name(self, id: str) -> str:
         """Return the name by which an operator finds the container, whether it exists or not."""
 
-    def listen(
-        self, id: str, on_connection: Callable[[socket.socket], None], has_room: Callable[[], bool]
-    ) -> Callable[[], None]:
+    def listen(self, id: str, on_connection: OnConnection, has_room: Check) -> Callable[[], None]:
         """Pass each connection from this sandbox's guest, and from no other, to `on_connection`.
 
         This works in every state, must come before `create`, and lasts through restarts of the

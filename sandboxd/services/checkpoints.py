@@ -24,13 +24,13 @@ class NewCheckpoint(Document):
     label: str = Field(default="", max_length=200)
     full: bool = Field(default=False, description="Also save the Python variables.")
     if_changed: bool = Field(default=False, description="If nothing changed, return the latest.")
-    automatic: bool = Field(default=False, description="It may go if the history is over budget.")
+    automatic: bool = Field(default=False, description="It may be deleted to save space.")
 
 
 class Fork(Document):
     thread: str = Field(pattern=f"^{ID_PATTERN}$", description="The new sandbox's id.")
     checkpoint: int | None = Field(
-        default=None, ge=0, lt=1 << 31, description="By default, the files of now. With 0, none."
+        default=None, ge=0, lt=1 << 31, description="By default, the present files. 0 is none."
     )
 
 
@@ -97,13 +97,12 @@ class CheckpointService:
         """Make a new sandbox from an exported archive. Its id must not be in use."""
 
         def admit(manifest: archive.ArchiveManifest) -> Template:
-            """An archive can say anything, so what it asks for is checked as the caller's wish."""
+            """An archive can name any template and policy, so the caller must be allowed them."""
             name = template or manifest.template
             chosen = choose_template(caller, name, self.sandboxes.templates, self.permissions)
-            if manifest.policy:
-                manifest.policy = self.permissions.check_choice(
-                    chosen.policy, manifest.policy, caller.has(Role.ADMIN)
-                )
+            if wanted := manifest.policy:
+                may_loosen = caller.has(Role.ADMIN)
+                manifest.policy = self.permissions.check_choice(chosen.policy, wanted, may_loosen)
             return chosen
 
         made = await archive.load(self.checkpoints, self.sandboxes, caller, thread, content, admit)

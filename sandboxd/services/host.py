@@ -69,7 +69,8 @@ class HostService:
     ) -> None:
         """Check that the caller may make a backup, and may replace the one that the query names.
 
-        `daemon` and `records` come from that backup's manifest.
+        `daemon` and `records` come from that backup's manifest: the id of the daemon that made it,
+        and the name of its copy of the databases.
         """
         caller.require_first_token("make backups, as a backup holds that token")
         if daemon:

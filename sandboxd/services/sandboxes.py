@@ -16,6 +16,8 @@ from sandboxd.sandboxes.lifecycle.manager import Sandboxes
 
 from .inputs import PageSize, TemplateName, Thread
 
+Project = Annotated[str | None, Field(pattern=NAME_PATTERN)]
+
 
 def choose_template(
     caller: Caller, name: str, templates: dict[str, Template], permissions: Permissions
@@ -49,11 +51,7 @@ class SandboxService:
 
     @takes(Role.RUNNER)
     async def wake_sandbox(
-        self,
-        caller: Caller,
-        thread: Thread,
-        template: TemplateName = None,
-        project: Annotated[str | None, Field(pattern=NAME_PATTERN)] = None,
+        self, caller: Caller, thread: Thread, template: TemplateName = None, project: Project = None
     ) -> SandboxInfo:
         """Make a sandbox, or wake it, ahead of its use. A project's sandboxes share /project."""
         chosen = None
@@ -62,9 +60,8 @@ class SandboxService:
         project_id = self.sandboxes.project_id(caller.workspace, project) if project else None
         sandbox = await self.sandboxes.open(caller, thread, chosen, project_id)
         if chosen and chosen.name != sandbox.template.name:
-            raise Conflict(
-                f"Sandbox {thread!r} has the template {sandbox.template.name!r} already."
-            )
+            present = sandbox.template.name
+            raise Conflict(f"Sandbox {thread!r} has the template {present!r} already.")
         if project_id and project_id != sandbox.template.project:
             raise Conflict(f"Sandbox {thread!r} was made outside the project {project!r}.")
         async with sandbox.use():

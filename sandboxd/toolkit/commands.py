@@ -56,9 +56,8 @@ class Commands:
     ) -> Report:
         """Run a bash command or, if it has been started under this id, attach to it."""
         env = {"PYTHONUNBUFFERED": "1"}  # Or a script that runs on would seem to print nothing.
-        work = box.exec(
-            command, id=id, timeout=timeout, env=env, login=True, max_output=self._max_output
-        )
+        most = self._max_output
+        work = box.exec(command, id=id, timeout=timeout, env=env, login=True, max_output=most)
         report = await self._run_or_leave(box, id, work, patience)
         if not report.error and _ENDS_BY_CHANGING_THE_SHELL.search(command.rstrip()[-500:]):
             report.text += f"\n{_SHELL_IS_NOT_KEPT}"
@@ -112,9 +111,8 @@ class Commands:
         stdout, stderr = await _output_between(command, offsets, info)
         self._offsets.pop((box.thread, id), None)
         if not info.running:
-            return await report_of(
-                replace(await command.wait_for_cell(), stdout=stdout, stderr=stderr)
-            )
+            result = await command.wait_for_cell()
+            return await report_of(replace(result, stdout=stdout, stderr=stderr))
         self._offsets[box.thread, id] = info.stdout_size, info.stderr_size
         if len(self._offsets) > _MAX_REMEMBERED:
             del self._offsets[next(iter(self._offsets))]

@@ -53,10 +53,8 @@ class AsyncLibrary(ClientPart):
         Raises:
             Conflict: The output is not a table.
         """
-        query = {"first": first, "limit": limit}
-        return await self._api.get(
-            TableRows, "GET", self._route("outputs", id, "rows"), query=query
-        )
+        path, query = self._route("outputs", id, "rows"), {"first": first, "limit": limit}
+        return await self._api.get(TableRows, "GET", path, query=query)
 
     async def write_rows(self, id: str, changes: list[dict[str, Any]]) -> OutputInfo:
         """Add, change or delete rows of a table, and return the one new version that this makes.

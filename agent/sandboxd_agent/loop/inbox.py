@@ -46,10 +46,8 @@ async def add(
         raise NotFound(f"This thread has no source {missing[0]!r}. Upload it first.")
     if not may_steer(attachments):
         given["delivery"] = "next_run"
-    id = f"m{secrets.token_hex(8)}"
-    message = Message(
-        id, attachments=attachments, state="waiting", created_at=now(), run=None, **given
-    )
+    given |= {"attachments": attachments, "state": "waiting", "created_at": now(), "run": None}
+    message = Message(f"m{secrets.token_hex(8)}", **given)
     insert = tables.messages.insert().values(thread=thread.id, key=key, **vars(message))
     announce = tables.sources.update().filter_by(thread=thread.id).values(announced=True)
     announce = announce.where(tables.sources.c.name.in_(attachments))

@@ -4,6 +4,7 @@ import re
 import secrets
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 from sandboxd_agent.models import Models
@@ -141,12 +142,9 @@ class ModelStepper:
         most = None
         if abilities.truncates:  # Past its window, the model would forget the start and write on.
             most = max(256, abilities.window - config.tokens - thread.history.tokens)
-        reply = await self.models.ask(
-            self.model, config.instructions, turns, offers, lambda t: thread.show("text", t), most
-        )
-        abilities = await self.models.abilities(
-            self.model
-        )  # A server that was down may be up by now.
+        show = partial(thread.show, "text")
+        reply = await self.models.ask(self.model, config.instructions, turns, offers, show, most)
+        abilities = await self.models.abilities(self.model)  # A server that was down may be up now.
         if abilities.truncates and reply.input_tokens:
             last, self._last_request = self._last_request, (turns[0], reply.input_tokens)
             shrank = last and last[0] is turns[0] and reply.input_tokens < last[1]

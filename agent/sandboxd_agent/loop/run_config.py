@@ -42,7 +42,7 @@ class RunConfig:
     instructions: str
     tools: dict[str, Tool]
     """All tools that the model may call, by name."""
-    idle_tools: frozenset[str]
+    held_back: frozenset[str]
     """The tools with nothing to work on yet. They are not offered, as they mislead models."""
     memories: list[str]
     skills: list[str]
@@ -57,12 +57,12 @@ class RunConfig:
 
         A tool is never withdrawn during a run, as each change empties the provider's cache.
         """
-        idle = self.idle_tools & later.idle_tools
-        return self if idle == self.idle_tools else replace(self, idle_tools=idle)
+        still = self.held_back & later.held_back
+        return self if still == self.held_back else replace(self, held_back=still)
 
     @cached_property
     def offers(self) -> list[ToolOffer]:
-        return [tool.offer for name, tool in self.tools.items() if name not in self.idle_tools]
+        return [tool.offer for name, tool in self.tools.items() if name not in self.held_back]
 
     @cached_property
     def tokens(self) -> int:
@@ -106,7 +106,7 @@ def _load(db: Connection, thread: Thread, models: Models, revision: int | None) 
         model=chosen.model or agent.model or models.default,
         instructions="\n\n".join(filter(None, paragraphs)),
         tools=tools,
-        idle_tools=toolset.idle_tools(db, thread, agent),
+        held_back=toolset.held_back_tools(db, thread, agent),
         memories=list(memories),
         skills=list(skills),
         timeout_minutes=chosen.timeout_minutes or agent.timeout_minutes or 60,

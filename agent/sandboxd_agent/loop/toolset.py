@@ -1,4 +1,4 @@
-"""Which tools an agent has, and whether what an agent or a thread names is valid.
+"""Lists an agent's tools, and checks the tools, memories and skills that its settings name.
 
 Each function runs inside a transaction.
 """
@@ -60,15 +60,15 @@ def tools_of(db: Connection, workspace: str, agent: Agent) -> dict[str, Tool]:
     return tools
 
 
-def idle_tools(db: Connection, thread: Thread, agent: Agent) -> frozenset[str]:
+def held_back_tools(db: Connection, thread: Thread, agent: Agent) -> frozenset[str]:
     """Return the names of the tools that have nothing to work on in this thread yet."""
     threads, saved, messages = tables.threads, tables.outputs, tables.messages
-    idle = set[str]()
+    held_back = set[str]()
     if not thread.history.commands:
-        idle |= {"wait_for_command", "stop_command"}
+        held_back |= {"wait_for_command", "stop_command"}
     others = select(threads.c.id).filter_by(workspace=thread.workspace)
     if not db.scalar(others.where(threads.c.id != thread.id).limit(1)):
-        idle.add("search_threads")
+        held_back.add("search_threads")
     said = select(func.group_concat(messages.c.text)).filter_by(thread=thread.id).scalar_subquery()
     is_relevant = or_(
         saved.c.scope == thread.row["session"],
@@ -78,8 +78,8 @@ def idle_tools(db: Connection, thread: Thread, agent: Agent) -> frozenset[str]:
     )
     saved_tables = select(saved.c.id).filter_by(workspace=thread.workspace, kind="table")
     if not db.scalar(saved_tables.where(is_relevant).limit(1)):
-        idle |= {"read_rows", "write_rows"}
-    return frozenset(idle)
+        held_back |= {"read_rows", "write_rows"}
+    return frozenset(held_back)
 
 
 def check_agent(db: Connection, workspace: str, agent: Agent) -> None:

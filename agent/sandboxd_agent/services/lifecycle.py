@@ -95,9 +95,8 @@ class LifecycleService:
         """Make a thread with this one's conversation, files and sources as they were at a point."""
         parent = await self.threads.get(caller.workspace, id)
         await parent.wait_for_checkpoint()
-        point = await parent.database.transact(
-            forking.find_point, parent, body.at if body else None
-        )
+        at = body.at if body else None
+        point = await parent.database.transact(forking.find_point, parent, at)
         try:
             await parent.box.info()
         except NotFound:  # Even a fork without files takes its policy from the parent's sandbox.

@@ -133,10 +133,8 @@ async def _in_session(
                 await stack.enter_async_context(http)
                 streams = streamable_http_client(str(connection.url), http_client=http)
             else:
-                program, *arguments = connection.command
-                server = mcp.StdioServerParameters(
-                    command=program, args=arguments, env=connection.env
-                )
+                program, *args = connection.command
+                server = mcp.StdioServerParameters(command=program, args=args, env=connection.env)
                 streams = stdio_client(server, stack.enter_context(open(os.devnull, "w")))  # noqa: ASYNC230, SIM115
             client = await stack.enter_async_context(mcp.Client(streams))
             connected = True
@@ -166,10 +164,9 @@ async def list_tools(connection: Connection) -> list[dict[str, Any]]:
         cursor = None
         while len(tools) <= _MAX_TOOLS:
             page = await client.list_tools(cursor=cursor)
-            tools += [
-                {"name": t.name, "description": t.description or "", "schema": t.input_schema}
-                for t in page.tools
-            ]
+            for tool in page.tools:
+                about = tool.description or ""
+                tools.append({"name": tool.name, "description": about, "schema": tool.input_schema})
             if not (cursor := page.next_cursor) and len(tools) <= _MAX_TOOLS:
                 return tools
         raise Conflict(f"The server has more than {_MAX_TOOLS} tools.")

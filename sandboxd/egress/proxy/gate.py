@@ -88,10 +88,8 @@ class Gate:
             raise
 
     def _record(self, requester: Requester, target: Target, decision: Decision) -> AuditEntry:
-        entry = AuditEntry(
-            *requester.sandbox.key, *target, decision.verdict, decision.rule, decision.by
-        )
-        return self.audit.record(entry)
+        verdict, rule, by = decision.verdict, decision.rule, decision.by
+        return self.audit.record(AuditEntry(*requester.sandbox.key, *target, verdict, rule, by))
 
     async def _report(
         self, requester: Requester, target: Target, refusal: Refusal, by: str | None = None

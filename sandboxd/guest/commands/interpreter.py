@@ -40,9 +40,8 @@ class _Kernel:
         """The kernel's output until the first cell, which explains a failed start."""
         with theirs:
             stdio = [theirs.fileno(), self.log.fileno(), self.log.fileno()]
-            self.pid, self.mark = supervisor.start_helper(
-                ["python3", "-c", _SCRIPT], stdio, on_exit
-            )
+            argv = ["python3", "-c", _SCRIPT]
+            self.pid, self.mark = supervisor.start_helper(argv, stdio, on_exit)
         self.ready = False
 
 

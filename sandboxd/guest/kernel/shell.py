@@ -49,9 +49,8 @@ class _Collector:
                 value = base64.b64encode(value).decode()
             elif not isinstance(value, str):  # Such as a plotly figure.
                 value = json.dumps(value, default=str, skipkeys=True)
-            data[str(kind)] = _encodable(
-                _cut_middle(value, 1 << 20) if kind == "text/plain" else value
-            )
+            kept = _cut_middle(value, 1 << 20) if kind == "text/plain" else value
+            data[str(kind)] = _encodable(kept)
         size = sum(len(v) if v.isascii() else len(json.dumps(v)) for v in data.values())
         if size > self._room or (len(self.outputs) >= _MAX_OUTPUTS and not is_result):
             self.dropped += 1

@@ -95,9 +95,8 @@ class _PickleWriter:
         self, file: IO[bytes], variables: dict[str, object], views: Views, room_on_disk: int
     ) -> None:
         self._file, self._views, self._room_on_disk = file, views, room_on_disk
-        self._in_modules = {
-            id(variables[name]): name for name in reversed(variables) if "." in name
-        }
+        dotted = [name for name in reversed(variables) if "." in name]
+        self._in_modules = {id(variables[name]): name for name in dotted}
         self._room = 0
         self._written: dict[tuple[int, int], tuple[Buffer, pickle.PickleBuffer]] = {}
         """The memory that is in the file, by its address and length."""

@@ -62,12 +62,10 @@ class CallServer:
 
     def run(self, hello: object) -> None:
         """Stay connected for ever. `hello` is sent as JSON on each new control connection."""
+        opening = CONTROL + json_frame(MESSAGE, hello)
         pause = 0.01
         while True:
-            with (
-                suppress(OSError),
-                self._dialer.dial(CONTROL + json_frame(MESSAGE, hello)) as control,
-            ):
+            with suppress(OSError), self._dialer.dial(opening) as control:
                 while requests := control.recv(256):
                     pause = 0.01
                     for request in requests:

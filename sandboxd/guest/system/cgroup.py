@@ -69,9 +69,8 @@ class Cgroup:
                 f" and the kernel killed {oom_kills - counts[0]} of its processes."
             )
         if refused_forks > counts[1]:
-            notices.append(
-                f"The sandbox reached its limit of {self.task_limit} processes and threads."
-            )
+            limit = self.task_limit
+            notices.append(f"The sandbox reached its limit of {limit} processes and threads.")
         return notices
 
     def crowded(self) -> bool:

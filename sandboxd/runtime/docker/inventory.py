@@ -70,10 +70,10 @@ class Inventory:
         ours = {"label": f"{DAEMON_LABEL}={self._daemon_id}"}
         volumes = (await self._run(self._api.volumes, filters=ours))["Volumes"] or []
         containers = await self._run(self._api.containers, all=True, filters=ours)
-        return {volume["Labels"][SANDBOX_LABEL]: Status.MISSING for volume in volumes} | {
-            found["Labels"][SANDBOX_LABEL]: _STATUSES.get(found["State"], Status.STOPPED)
-            for found in containers
-        }
+        statuses = {volume["Labels"][SANDBOX_LABEL]: Status.MISSING for volume in volumes}
+        for found in containers:
+            statuses[found["Labels"][SANDBOX_LABEL]] = _STATUSES.get(found["State"], Status.STOPPED)
+        return statuses
 
     async def has_files(self, id: str) -> bool:
         return await self._find(self._api.inspect_volume, id) is not None

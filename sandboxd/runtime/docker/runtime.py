@@ -4,7 +4,6 @@ import asyncio
 import io
 import os
 import re
-import socket
 import tarfile
 from collections.abc import Callable
 from contextlib import closing
@@ -15,7 +14,7 @@ from docker.types import LogConfig, Mount, Ulimit
 from sandboxd.config.templates import Template
 from sandboxd.errors import EngineError
 from sandboxd.protocol.layout import GUEST_DIR, HOME, LINK_DIR, OWNER_NOTE, PROJECT, UNUSED_MARK
-from sandboxd.runtime import Unstartable
+from sandboxd.runtime import Check, OnConnection, Unstartable
 
 from . import listing
 from .engine import Engine
@@ -31,7 +30,7 @@ _UNSTARTABLE = re.compile(
     r"task \w+: already exists|id already in use|start shim: .*file exists"
     r"|bind source path does not exist"
 )
-"""The errors of a container that will never start. No status code tells them from passing ones.
+"""The errors of a container that will never start. Temporary errors have the same statuses.
 
 An engine that stops while it starts a container leaves containerd with a task under that id. And
 a container's mounts lead nowhere once the state directory has moved.
@@ -49,15 +48,14 @@ class DockerRuntime(Inventory):
     """Gives each sandbox a container with no network, a volume, and a Unix socket of its own."""
 
     def __init__(self, engine: Engine, daemon_id: str, first_daemon_id: str, mounts: Mounts):
+        """`first_daemon_id` is the id that the daemon had before any copying of its state."""
         super().__init__(engine, daemon_id, first_daemon_id)
         self._mounts = mounts
         self.guest_version = mounts.guest_version
         self._listings: dict[str, bytes] = {}
         self._listing = asyncio.Lock()
 
-    def listen(
-        self, id: str, on_connection: Callable[[socket.socket], None], has_room: Callable[[], bool]
-    ) -> Callable[[], None]:
+    def listen(self, id: str, on_connection: OnConnection, has_room: Check) -> Callable[[], None]:
         return Listener(self._mounts.link(id), on_connection, has_room).close
 
     def may_be_cut_off(self, id: str) -> bool:

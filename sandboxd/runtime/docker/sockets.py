@@ -3,10 +3,10 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable
 from pathlib import Path
 
 from sandboxd.protocol.layout import SOCKET_NAME
+from sandboxd.runtime import Check, OnConnection
 
 _SEND_BUFFER = 1 << 20
 _PAUSE_SECONDS = 0.05
@@ -15,12 +15,7 @@ _PAUSE_SECONDS = 0.05
 class Listener:
     """Listens in a directory that one container mounts, which proves who is connecting."""
 
-    def __init__(
-        self,
-        directory: Path,
-        on_connection: Callable[[socket.socket], None],
-        has_room: Callable[[], bool],
-    ) -> None:
+    def __init__(self, directory: Path, on_connection: OnConnection, has_room: Check) -> None:
         self._on_connection, self._has_room = on_connection, has_room
         self._loop = asyncio.get_running_loop()
         self._socket = _bind(directory)

@@ -127,10 +127,8 @@ def input_path(id: str) -> str:
 
 async def run(sandbox: Sandbox, token: str, request: Exec) -> Result:
     check_user(sandbox, request.user)
-    async with (
-        sandbox.use() as link,
-        link.call("run", request.input(), caller=token, **request.arguments(token)) as call,
-    ):
+    arguments = {"caller": token, **request.arguments(token)}
+    async with sandbox.use() as link, link.call("run", request.input(), **arguments) as call:
         return (await collect(call))[0]
 
 
@@ -148,10 +146,8 @@ async def output(
     sandbox: Sandbox, token: str, id: str, offsets: list[int]
 ) -> AsyncGenerator[OutputEvent]:
     """Yield a `Skip` at once, then the output from these offsets on, and last the ending."""
-    async with (
-        sandbox.use() as link,
-        link.call("output", id=id, offsets=offsets, caller=token) as call,
-    ):
+    arguments = {"id": id, "offsets": offsets, "caller": token}
+    async with sandbox.use() as link, link.call("output", None, **arguments) as call:
         async for kind, payload in call.frames():
             yield (kind, payload) if kind in STREAMS else parse(Skip, payload)
         yield await call.value(CommandInfo)

@@ -69,12 +69,10 @@ class PreviewLinks:
         if len(self.of(sandbox)) >= MAX_LINKS:
             raise TooMany(f"This sandbox has {MAX_LINKS} preview links. Revoke some.")
         now = datetime.now(UTC)
-        link = PreviewLink(
-            secrets.token_hex(16), sandbox.id, port, now + timedelta(seconds=seconds)
-        )
-        await self._database.write(
-            table.delete().where(table.c.expires_at < now), table.insert().values(vars(link))
-        )
+        expiry = now + timedelta(seconds=seconds)
+        link = PreviewLink(secrets.token_hex(16), sandbox.id, port, expiry)
+        delete_expired = table.delete().where(table.c.expires_at < now)
+        await self._database.write(delete_expired, table.insert().values(vars(link)))
         self._links = {key: old for key, old in self._links.items() if old.expires_at >= now}
         self._links[link.secret] = link
         return link

@@ -28,10 +28,8 @@ async def start(sandbox: Sandbox, token: str, cell: StartCell) -> CommandInfo:
 
 
 async def run(sandbox: Sandbox, token: str, cell: Cell) -> PythonResult:
-    async with (
-        sandbox.use() as link,
-        link.call("run_cell", None, caller=token, **cell.arguments(token)) as call,
-    ):
+    arguments = {"caller": token, **cell.arguments(token)}
+    async with sandbox.use() as link, link.call("run_cell", None, **arguments) as call:
         return await _collect(call)
 
 

@@ -69,9 +69,8 @@ class Terminal:
         await self._link.ask(CommandInfo, "feed", data, id=self._id, offset=None, close=False)
 
     async def resize(self, size: Size, redraw: bool = False) -> None:
-        await self._link.ask(
-            dict, "resize", id=self._id, rows=size.rows, cols=size.cols, redraw=redraw
-        )
+        rows, cols = size.rows, size.cols
+        await self._link.ask(dict, "resize", id=self._id, rows=rows, cols=cols, redraw=redraw)
 
 
 @asynccontextmanager

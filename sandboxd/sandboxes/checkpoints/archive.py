@@ -10,6 +10,7 @@ import asyncio
 import tarfile
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -269,13 +270,8 @@ async def load(
         for entry in (version.entry for version in versions if version.entry.digest):
             if entry.digest not in sizes or not (entry.sparse or sizes[entry.digest] == entry.size):
                 raise _damaged("content is missing")
-        sandbox = await sandboxes.create_copy(
-            caller,
-            thread,
-            template,
-            Record.for_copy(manifest.policy, manifest.notices),
-            lambda db, id: history.load(db, id, manifest.checkpoints, versions),
-            checkpoints.check_copy,
-        )
+        record, check = Record.for_copy(manifest.policy, manifest.notices), checkpoints.check_copy
+        add_rows = partial(history.load, listed=manifest.checkpoints, versions=versions)
+        sandbox = await sandboxes.create_copy(caller, thread, template, record, add_rows, check)
     content.collector.run_soon()  # The archive may hold more than its entries need.
     return sandbox

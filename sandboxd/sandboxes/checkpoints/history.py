@@ -73,7 +73,7 @@ def listed(db: Connection, sandbox: str, *conditions: ColumnElement[bool]) -> li
 
 def get(db: Connection, sandbox: str, number: int) -> Checkpoint:
     if not (found := listed(db, sandbox, checkpoints.c.id == number)):
-        raise NotFound(f"There is no checkpoint {number} in this thread.")
+        raise NotFound(f"There is no checkpoint {number} in this sandbox.")
     return found[0]
 
 
@@ -153,9 +153,8 @@ def add(
     """
     last = latest(db, sandbox)
     before = current(db, sandbox, list(seen)) if last else {}
-    changed = [
-        e for p, e in seen.items() if not e.same_as(before.get(p)) and (e.kind or p in before)
-    ]
+    differing = (entry for path, entry in seen.items() if not entry.same_as(before.get(path)))
+    changed = [entry for entry in differing if entry.kind or entry.path in before]
     update = entries.update().filter_by(sandbox=sandbox, path=bindparam("name")).where(_IS_CURRENT)
     if unchanged := [e for p, e in seen.items() if e.same_as(before.get(p))]:
         db.execute(update, [{"name": e.path, "stamp": e.stamp} for e in unchanged])
@@ -176,9 +175,8 @@ def add(
         raise TooLarge(f"A checkpoint holds {MAX_ENTRIES:,} files at most.")
     others = select(entries.c.path).filter_by(sandbox=sandbox, kind="other").where(_IS_CURRENT)
     skipped = [readable(path) for path in db.scalars(others.limit(20))]
-    made = Checkpoint(
-        number, options.label, datetime.now(UTC), files, skipped, options.automatic, notices
-    )
+    now = datetime.now(UTC)
+    made = Checkpoint(number, options.label, now, files, skipped, options.automatic, notices)
     db.execute(checkpoints.insert(), {"sandbox": sandbox, **vars(made)})
     return made
 

@@ -33,7 +33,7 @@ class Checkpoints:
         self.budget = HistoryBudget(database, content)
         self.projects = ProjectCopies(database, content)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._tokens: dict[str, str] = {}
+        self._scan_ids: dict[str, str] = {}
         """By sandbox, the name under which its guest remembers the latest checkpoint's files."""
 
     def lock(self, sandbox: Sandbox) -> asyncio.Lock:
@@ -70,7 +70,7 @@ class Checkpoints:
                 seen[VARIABLES], notices = await extras.read_variables(sandbox, intake)
             await intake.flush()
             made = await self.database.transact(history.add, sandbox.id, seen, options, notices)
-        self._tokens[sandbox.id] = reader.token
+        self._scan_ids[sandbox.id] = reader.scan_id
         self.budget.add(sandbox, intake.taken, len(reader.seen), is_first=made.id == 1)
         if reader.has_garbage:
             self.content.collector.run_soon()
@@ -81,7 +81,7 @@ class Checkpoints:
         # Allow twice the disk limit, so that a sandbox which is over it can still be saved.
         reader = ChangeReader(sandbox.link, intake, "sandbox", 2 * sandbox.template.disk)
         await reader.run(
-            since=self._tokens.pop(sandbox.id, None),
+            since=self._scan_ids.pop(sandbox.id, None),
             stamps=lambda: self.database.transact(history.stamps, sandbox.id),
             hold=lambda: held_still(sandbox.link),
         )
@@ -134,10 +134,8 @@ class Checkpoints:
         if number:
             await self.database.transact(history.get, source.id, number)
         copy = partial(history.copy, source=source.id, last=number) if number else None
-        record = Record.for_copy(source.record.policy)
-        return await sandboxes.create_copy(
-            caller, thread, source.template, record, copy, self.check_copy
-        )
+        template, record = source.template, Record.for_copy(source.record.policy)
+        return await sandboxes.create_copy(caller, thread, template, record, copy, self.check_copy)
 
     async def check_copy(self, sandbox: Sandbox) -> None:
         """Raise an error if the latest checkpoint of a new sandbox cannot be put into it."""
@@ -150,7 +148,7 @@ class Checkpoints:
             if sandbox.record.is_restoring:
                 async with sandbox.use():  # Finish the restore while its checkpoint is there.
                     pass
-            self._tokens.pop(sandbox.id, None)
+            self._scan_ids.pop(sandbox.id, None)
             await sandbox.update(saved_start=None)
             await self.database.transact(history.delete, sandbox.id, [number])
         self.budget.forget(sandbox)
@@ -159,6 +157,6 @@ class Checkpoints:
     def forget(self, sandbox: Sandbox) -> None:
         """Drop what is remembered of a deleted sandbox, and have its content collected."""
         self._locks.pop(sandbox.id, None)
-        self._tokens.pop(sandbox.id, None)
+        self._scan_ids.pop(sandbox.id, None)
         self.budget.forget(sandbox)
         self.content.collector.run_soon()

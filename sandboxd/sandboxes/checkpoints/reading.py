@@ -41,7 +41,7 @@ class ChangeReader:
         self._most_bytes = most_bytes
         self.seen: dict[str, Entry] = {}
         """An entry for each path that differs. One that has been removed has no kind."""
-        self.token = secrets.token_hex(8)
+        self.scan_id = secrets.token_hex(8)
         """The name under which the guest remembers the state that it has sent."""
         self.has_garbage = False
         """Whether a path was sent twice, so that its first content may not be needed."""
@@ -54,7 +54,7 @@ class ChangeReader:
     ) -> None:
         """Read the changes into `seen`. `hold` keeps the files from changing during its block.
 
-        `since` is the `token` of the last copy. If there is none, or the guest has forgotten it,
+        `since` is the `scan_id` of the last copy. If there is none, or the guest has forgotten it,
         the guest is sent `stamps` to compare its files with.
 
         Large changes are copied while the sandbox runs on. It is then held still once more, only
@@ -73,10 +73,10 @@ class ChangeReader:
         outcome = await attempt(since, is_last=False) if since else "unknown"
         if outcome == "unknown":
             await self._send_stamps(await stamps())
-            outcome = await attempt(self.token, is_last=False)
+            outcome = await attempt(self.scan_id, is_last=False)
         if outcome == "many":
             await self._receive(is_held=False)
-            outcome = await attempt(self.token, is_last=True)
+            outcome = await attempt(self.scan_id, is_last=True)
         if outcome != "done":
             raise SandboxFailed("The sandbox forgot the state of its files.")
 
@@ -85,13 +85,13 @@ class ChangeReader:
             for start in range(0, len(stamps), 2000):
                 yield json.dumps(stamps[start : start + 2000]).encode()
 
-        await self._link.ask(dict, "load_stamps", batches(), tree=self._tree, token=self.token)
+        await self._link.ask(dict, "load_stamps", batches(), tree=self._tree, token=self.scan_id)
 
     async def _receive(self, is_held: bool) -> None:
         """Store the changes that the guest sends. The daemon hashes them: a guest could lie."""
         file: Entry | None = None
         content = listing = count = 0
-        arguments = {"tree": self._tree, "token": self.token, "is_held": is_held}
+        arguments = {"tree": self._tree, "token": self.scan_id, "is_held": is_held}
         async with self._link.call("send_changes", None, **arguments) as call:
             async for kind, payload in call.frames():
                 if kind == DATA and file and payload:

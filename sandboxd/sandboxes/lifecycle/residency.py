@@ -135,11 +135,8 @@ class Residency:
         await asyncio.gather(*(sandbox.measure() for sandbox in self._residents()))
         for sandbox in self._residents():
             due = sandbox.template.deep_sleep_seconds
-            if (
-                due
-                and sandbox.activity.seconds_unused() >= due
-                and await idle_seconds(sandbox) >= due
-            ):
+            unused = sandbox.activity.seconds_unused()
+            if due and unused >= due and await idle_seconds(sandbox) >= due:
                 await self._evict(sandbox, due)
         if self._shortage(0):
             await self._evict_enough()

@@ -44,10 +44,6 @@ class FigureWriter:
 
     async def save(self, sandboxes: Iterable[Sandbox]) -> None:
         before, self._saved = self._saved, {s.id: _figures(s) for s in sandboxes}
-        updates = [
-            table.update().filter_by(id=id).values(figures)
-            for id, figures in self._saved.items()
-            if figures != before.get(id)
-        ]
-        if updates:
+        changed = {id: figures for id, figures in self._saved.items() if figures != before.get(id)}
+        if updates := [table.update().filter_by(id=id).values(changed[id]) for id in changed]:
             await self._database.write(*updates)

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from sandboxd import errors
-from sandboxd.errors import FileProblem, SandboxFailed
+from sandboxd.errors import BY_CODE, FileProblem, SandboxFailed
 from sandboxd.protocol.frames import DATA, END, HEADER, MAX_PAYLOAD, MESSAGE, frame, json_frame
 
 from .channel import Channel
@@ -17,13 +16,8 @@ from .channel import Channel
 T = TypeVar("T")
 Body = bytes | AsyncIterable[bytes]
 
-_REFUSALS = {
-    kind.code: kind
-    for kind in (
-        *(errors.Invalid, errors.Forbidden, errors.NotFound, errors.Conflict),
-        *(errors.InputClosed, errors.CommandLost, errors.TooMany),
-    )
-}
+_KNOWN = "invalid", "forbidden", "not-found", "conflict", "input-closed", "command-lost", "too-many"
+_REFUSALS = {code: BY_CODE[code] for code in _KNOWN}
 """The errors that a guest may report, by their codes."""
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
 _HUNG_UP = (BrokenPipeError, ConnectionResetError)

@@ -17,6 +17,7 @@ from .call import Body, GuestCall, parse, read_frame
 from .channel import Channel
 
 T = TypeVar("T")
+ServeTunnel = Callable[[Channel], Awaitable[None]]
 
 MAX_CALLS = 256
 MAX_TUNNELS = 1024
@@ -45,11 +46,7 @@ class Link:
     """
 
     def __init__(
-        self,
-        runtime: Runtime,
-        id: str,
-        on_tunnel: Callable[[Channel], Awaitable[None]],
-        on_lost: Callable[[], None],
+        self, runtime: Runtime, id: str, on_tunnel: ServeTunnel, on_lost: Callable[[], None]
     ) -> None:
         """`on_lost` is called when the guest has gone, as when its container stops."""
         self._on_tunnel, self._on_lost = on_tunnel, on_lost
