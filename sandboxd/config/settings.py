@@ -40,6 +40,7 @@ class DaemonSettings(BaseSettings, TemplateOptions):
     templates: Directory | None = None
     preview_url: str | None = Field(default=None, pattern=r"^https?://\*(\.[a-z0-9-]+)+(:\d+)?/?$")
     reconcile_seconds: float = Field(default=10, gt=0)
+    """How often the daemon compares its records with the engine, and checks the memory in use."""
 
     max_resident: int = Field(default=500, ge=1)
     """How many sandboxes may be awake or frozen at once, apart from the pools."""

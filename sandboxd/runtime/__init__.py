@@ -44,8 +44,9 @@ class Runtime(Protocol):
     """Runs containers, keeps their working files, and connects their guests to the daemon.
 
     A runtime decides what a container mounts, how it gets the guest's code, and how the guest
-    reaches the daemon. `id` is a sandbox's id or, for files alone, a project's. Each coroutine
-    raises `EngineError` if the engine is down or refuses, which is what "fails" means below.
+    reaches the daemon. `id` is the random id that the daemon gave a sandbox, and not the name that
+    callers use. A project has such an id too, with files but no container. Each coroutine raises
+    `EngineError` if the engine is down or refuses, which is what "fails" means below.
     """
 
     guest_version: str

@@ -34,6 +34,7 @@ BUILT_IN = {
 
 
 def stricter(mode: str, other: str) -> str:
+    """Return the stricter of two modes of a tool: `on`, `ask` a person before a call, or `off`."""
     return max(mode, other, key=["on", "ask", "off"].index)
 
 
@@ -71,7 +72,7 @@ def held_back_tools(db: Connection, thread: Thread, agent: Agent) -> frozenset[s
         held_back.add("search_threads")
     said = select(func.group_concat(messages.c.text)).filter_by(thread=thread.id).scalar_subquery()
     is_relevant = or_(
-        saved.c.scope == thread.row["session"],
+        saved.c.scope == thread.row["session"],  # Saved by this thread, or one of its forks.
         func.instr(said, saved.c.name) > 0,
         func.instr(said, saved.c.id) > 0,
         func.instr(literal(agent.instructions), saved.c.name) > 0,

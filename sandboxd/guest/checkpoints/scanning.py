@@ -97,7 +97,7 @@ class OutsideFiles:
                     continue
                 if status.st_ctime_ns > first_start and path not in SCRATCH:
                     stamps[name] = stamp_of(status)
-                # A volume that the image declares is no part of the overlay.
+                # `untouched_before` says nothing of a volume that the image declares, so scan it.
                 may_hold_changes = status.st_ctime_ns >= untouched or status.st_dev != root.st_dev
                 if stat.S_ISDIR(status.st_mode) and may_hold_changes:
                     pending.append((path, status))

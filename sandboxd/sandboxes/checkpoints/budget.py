@@ -14,8 +14,8 @@ log = logging.getLogger(__name__)
 
 _ROW_BYTES = 300
 """About what one version of a path takes in the database, with its indexes."""
-_THIN_TO = 0.9
-"""Thinning goes on to this share of the budget, so that the next checkpoint needs no measuring."""
+_TARGET_SHARE = 0.9
+"""Checkpoints are deleted down to this share of the budget, so the next one needs no measuring."""
 
 
 @dataclass
@@ -61,7 +61,7 @@ class HistoryBudget:
     def forget(self, sandbox: Sandbox) -> None:
         self._measurements.pop(sandbox.id, None)
 
-    async def thin(self, sandbox: Sandbox) -> None:
+    async def enforce(self, sandbox: Sandbox) -> None:
         """If the history is over its budget, delete automatic checkpoints, the oldest first."""
         limit, last = sandbox.template.history_limit, self._measurements.get(sandbox.id)
         if last and last.measured + last.added_since <= limit:
@@ -69,10 +69,10 @@ class HistoryBudget:
         if (size := await self._measure(sandbox)) <= limit:
             return
         spare = await self._database.transact(history.removable, sandbox.id)
-        while spare and size > _THIN_TO * limit:
+        while spare and size > _TARGET_SHARE * limit:
             count = max(1, len(spare) // 8)
             numbers, spare = spare[:count], spare[count:]
             await self._database.transact(history.delete, sandbox.id, numbers)
-            log.info("Thinned checkpoints up to %d", numbers[-1], extra=sandbox.labels)
+            log.info("Deleted automatic checkpoints up to %d", numbers[-1], extra=sandbox.labels)
             self._content.collector.run_soon()
             size = await self._measure(sandbox)

@@ -125,7 +125,7 @@ def removable(db: Connection, sandbox: str) -> list[int]:
 
 
 def stamps(db: Connection, sandbox: str) -> list[tuple[str, int]]:
-    """Return the path and stamp of each entry in the latest checkpoint, except the extras."""
+    """Return the path and `Entry.stamp` of each real file in the latest checkpoint."""
     query = select(entries.c.path, entries.c.stamp).filter_by(sandbox=sandbox).where(_IS_CURRENT)
     return [(path, stamp) for path, stamp in db.execute(query) if not is_extra(path)]
 
@@ -159,7 +159,7 @@ def add(
     if unchanged := [e for p, e in seen.items() if e.same_as(before.get(p))]:
         db.execute(update, [{"name": e.path, "stamp": e.stamp} for e in unchanged])
     if options.if_changed and last and not changed:
-        return _take_again(db, sandbox, get(db, sandbox, last), options, notices)
+        return _reuse_latest(db, sandbox, get(db, sandbox, last), options, notices)
 
     count = sandboxes.update().where(sandboxes.c.id == sandbox)
     count = count.values(checkpoints=sandboxes.c.checkpoints + 1)  # A number is never reused.
@@ -181,7 +181,7 @@ def add(
     return made
 
 
-def _take_again(
+def _reuse_latest(
     db: Connection, sandbox: str, last: Checkpoint, options: CheckpointOptions, notices: list[str]
 ) -> Checkpoint:
     """Return the latest checkpoint in place of a new one.

@@ -50,13 +50,13 @@ class Checkpoints:
     async def take(
         self, sandbox: Sandbox, options: CheckpointOptions, is_chore: bool = False
     ) -> Checkpoint:
-        """Take a checkpoint, and thin the history if need be. The caller must hold `lock`.
+        """Take a checkpoint, and delete old ones if over budget. The caller must hold `lock`.
 
         With `is_chore`, this does not put off the time at which the sandbox falls asleep.
         """
         async with sandbox.use(is_chore):
             made = await self._take(sandbox, options)
-        await self.budget.thin(sandbox)
+        await self.budget.enforce(sandbox)
         return made
 
     async def _take(self, sandbox: Sandbox, options: CheckpointOptions) -> Checkpoint:
