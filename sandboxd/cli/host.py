@@ -8,9 +8,8 @@ import click
 from .arguments import JSON, PATH
 from .printing import escape, print_json
 
-_STATE = click.Option(
-    ["--state"], type=PATH, help="The daemon's state directory. [default: ~/.local/state/sandboxd]"
-)
+_DEFAULT = "[default: sandboxd in $XDG_STATE_HOME, or else in ~/.local/state]"
+_STATE = click.Option(["--state"], type=PATH, help=f"The daemon's state directory. {_DEFAULT}")
 _POLICIES = click.Option(
     ["--policies"], type=PATH, help="The directory of network policies. [default: STATE/policies]"
 )

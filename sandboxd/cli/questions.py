@@ -22,7 +22,7 @@ def questions(sandbox: str | None, as_json: bool) -> None:
     for q in pending:
         host = f"{q.host}:{q.port}" + (" (international name)" if q.warning else "")
         rows.append((q.id, q.thread, host, q.asked_at, q.command))
-    print_records(pending, as_json, "id, thread, host, asked, command", rows)
+    print_records(pending, as_json, "id, sandbox, host, asked, command", rows)
 
 
 @click.command(params=[DURATION, EVERYONE, JSON])

@@ -15,7 +15,7 @@ from .printing import Row, format_size, print_records
 
 def print_sandboxes(found: list[SandboxInfo], as_json: bool) -> None:
     rows = [(s.thread, s.state, s.template, s.policy, s.last_used_at, s.container) for s in found]
-    print_records(found, as_json, "thread, state, template, policy, last used, container", rows)
+    print_records(found, as_json, "sandbox, state, template, policy, last used, container", rows)
 
 
 @click.command(params=[JSON])
@@ -54,7 +54,7 @@ def top(once: bool, as_json: bool) -> None:
             usage = usage[: max(1, shutil.get_terminal_size().lines - 2)]
             print("\x1b[H\x1b[2J", end="")  # Clear the screen.
         rows = map(_usage_row, usage)
-        print_records(usage, as_json, "thread, state, memory, cpu, disk, history", rows)
+        print_records(usage, as_json, "sandbox, state, memory, cpu, disk, history", rows)
         if not live:
             return
         time.sleep(2)

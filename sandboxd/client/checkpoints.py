@@ -43,7 +43,7 @@ class AsyncCheckpoints(ClientPart):
             id: The checkpoint to look at.
             since: The checkpoint to compare it with. By default, the one before it.
         """
-        return await self._api.items(Change, f"{self._path}/{id:d}/changes", since=since)
+        return await self._api.items(Change, self._route(id, "changes"), since=since)
 
     async def list(self) -> list[Checkpoint]:
         """Return the sandbox's checkpoints, oldest first."""
@@ -63,7 +63,7 @@ class AsyncCheckpoints(ClientPart):
         Raises:
             TooLarge: The checkpoint's files exceed the sandbox's disk limit.
         """
-        return await self._api.get(Checkpoint, "POST", f"{self._path}/{id:d}/restore")
+        return await self._api.get(Checkpoint, "POST", self._route(id, "restore"))
 
     async def delete(self, id: int) -> None:
         """Delete one checkpoint. The other checkpoints and the sandbox's files stay as they are.
@@ -71,4 +71,4 @@ class AsyncCheckpoints(ClientPart):
         Args:
             id: The checkpoint to delete.
         """
-        await self._api.call("DELETE", f"{self._path}/{id:d}")
+        await self._api.call("DELETE", self._route(id))

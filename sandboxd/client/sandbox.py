@@ -19,7 +19,7 @@ from sandboxd.transfer import disk
 
 from .checkpoints import AsyncCheckpoints
 from .commands import AsyncCommand
-from .daemon_api import DaemonApi, Progress
+from .daemon_api import ClientPart, DaemonApi, Progress
 from .decoding import record
 from .files import AsyncFiles, PathLike, counted
 from .network import AsyncNetwork
@@ -61,7 +61,7 @@ class Options(TypedDict, total=False):
     """
 
 
-class AsyncSandbox:
+class AsyncSandbox(ClientPart):
     """One sandbox, as `client.sandbox(thread)` returns it.
 
     The sandbox is made by the first call that needs it, such as `exec` or `files.write`, and any
@@ -76,7 +76,7 @@ class AsyncSandbox:
     """
 
     def __init__(self, api: DaemonApi, thread: str) -> None:
-        self._api, self._path = api, f"/v1/sandboxes/{check_id(thread)}"
+        super().__init__(api, f"/v1/sandboxes/{check_id(thread)}")
         self.thread = thread
         self.files = AsyncFiles(api, self._path + "/files")
         self.network = AsyncNetwork(api, self._path, thread)
@@ -353,7 +353,7 @@ class AsyncSandbox:
         Raises:
             NotFound: The port has no link.
         """
-        await self._api.call("DELETE", f"{self._path}/previews/{port:d}")
+        await self._api.call("DELETE", self._route("previews", port))
 
     async def delete(self, *, with_project: bool = False) -> bool:
         """Delete the sandbox with its processes, files, checkpoints and grants.

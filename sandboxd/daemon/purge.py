@@ -10,6 +10,8 @@ from sandboxd.errors import NotFound
 from sandboxd.host import engine
 from sandboxd.protocol import discovery
 from sandboxd.runtime.docker.inventory import Inventory
+from sandboxd.sandboxes.lifecycle.directory import PROJECT_PREFIX
+from sandboxd.storage import tables
 from sandboxd.storage.content.store import DIRECTORY, INDEX
 from sandboxd.storage.database import DATABASE, Database
 
@@ -28,9 +30,12 @@ async def purge(settings: DaemonSettings, confirm: Callable[[str], object]) -> l
         docker = engine.connect()
         with closing(Database(state / DATABASE)) as database:
             who = await identity.establish(database, docker, identity.place_of(settings, docker))
+            recorded = {row.id for row in await database.read(tables.sandboxes.select())}
         inventory = Inventory(docker, who.id, who.first_id)
         found = sorted(await inventory.survey())
-        confirm(f"Delete {len(found)} sandboxes with their files, and all records in {state}?")
+        # A restored sandbox has no container until its first use, but it has files to lose.
+        count = len(recorded.union(id for id in found if not id.startswith(PROJECT_PREFIX)))
+        confirm(f"Delete {count} sandboxes with their files, and all records in {state}?")
         for id in found:  # A project's files, whose id starts with "project", come last.
             await inventory.remove(id)
         _remove_files(state)

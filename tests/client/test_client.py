@@ -66,3 +66,13 @@ def test_it_finds_the_daemon(daemon, monkeypatch, tmp_path):
     monkeypatch.setenv("SANDBOXD_TOKEN", "wrong\n")
     with pytest.raises(errors.Unauthorized):
         Client().sandboxes()
+
+
+@pytest.mark.parametrize("wrong", ["latest", 1.5, None, "../../sleep", "a checkpoint"])
+def test_what_is_not_a_number_is_no_checkpoint_and_no_port(box, wrong):
+    taken = box.checkpoints.take()
+    checkpoints = box.checkpoints
+    for call in (checkpoints.restore, checkpoints.changes, checkpoints.delete, box.revoke_previews):
+        with pytest.raises(errors.Invalid):
+            call(taken if wrong == "a checkpoint" else wrong)
+    assert checkpoints.list() == [taken]

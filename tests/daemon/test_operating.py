@@ -86,6 +86,15 @@ def test_purge_asks_and_leaves_others_alone(tmp_path, box):
     assert os.listdir(daemon.state) == ["policies"] and box.exec("true").notices == []
 
 
+def test_purge_counts_the_sandboxes_that_have_no_container(tmp_path):
+    daemon = Daemon(tmp_path).start()
+    containers = [daemon.client.sandbox(name).wake(project="p").container for name in "ab"]
+    daemon.stop()
+    daemon.docker.api.remove_container(containers[0], force=True)
+    daemon.docker.api.remove_volume(containers[0])
+    assert "Delete 2 sandboxes" in daemon.cli("purge", input="y\n").stdout
+
+
 def test_purge_keeps_a_directory_named_content_that_is_no_store(tmp_path):
     daemon = Daemon(tmp_path).start()
     daemon.kill()
