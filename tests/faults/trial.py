@@ -22,20 +22,22 @@ class Trial:
         self.random = random.Random(seed)
         self.workers = [Worker(daemon, model, web, f"{seed} {n}") for n in range(3)]
         self._work = []
+        self._removed = set()
 
     def kill_daemon(self):
         self.daemon.restart()
 
     def _some_container(self):
-        return self.random.choice([c["Id"] for c in self.daemon.containers()] or ["none"])
+        return self.random.choice([c["Names"][0][1:] for c in self.daemon.containers()] or ["none"])
 
     def kill_container(self):
         with suppress(docker.errors.APIError):  # It has stopped or gone meanwhile.
             self.daemon.docker.api.kill(self._some_container())
 
     def remove_container(self):
+        self._removed.add(name := self._some_container())
         with suppress(docker.errors.APIError):
-            self.daemon.docker.api.remove_container(self._some_container(), force=True)
+            self.daemon.docker.api.remove_container(name, force=True)
 
     def restart_engine(self):
         self.engine.stop()
@@ -97,8 +99,20 @@ class Trial:
                 daemon.client.sandbox(info.thread).delete()
 
         def leftovers():
+            self._remove_expected_strays()
             rows, stored = daemon.stored_blobs(), daemon.state.glob("content/packs/*/*")
             pooled = daemon.containers(), daemon.volumes(), list(daemon.state.glob("links/*"))
             return [*rows, *stored, *daemon.client.sandboxes(), *(p for p in pooled if len(p) != 1)]
 
         until(lambda: not leftovers(), 20, lambda: f"Something is orphaned: {leftovers()}")
+
+    def _remove_expected_strays(self):
+        """A pooled container holds the only proof that its volume is unused.
+
+        If it is removed, and the daemon is killed before it notices, the volume must be kept.
+        """
+        host, log = self.daemon.client.host, self.daemon.log.read_text()
+        for stray in host.strays():
+            was_pooled = f"Made the sandbox {stray.container}" not in log
+            if was_pooled and stray.container in self._removed:
+                host.remove_stray(stray.id)
