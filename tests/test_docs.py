@@ -60,7 +60,7 @@ def test_the_architecture_names_files_that_exist():
     text = (ROOT / "docs/architecture.md").read_text()
     sections = re.findall(r"^## The files in (\S+)\n(.*?)(?=^## )", text, re.DOTALL | re.MULTILINE)
     named = [
-        ROOT / directory / name
+        ROOT / name if name.startswith("sandboxd/") else ROOT / directory / name
         for directory, section in sections
         for name in re.findall(r"`([\w/]+(?:/|\.py|\.tsx?|\.css))`", section)
     ]
