@@ -44,8 +44,12 @@ run: setup console
 dev: setup $(PYTHON_DEV_PACKAGES)
 	@$(BIN)/python -m compileall -q agent/sandboxd_agent sandboxd
 
-test: dev lint console
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+# On a new machine, the tools are installed and the linters run while the image is being built.
+# pytest would start with the files that have the most tests, and leave slow ones for the end.
+test:
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync=target dev lint
+	@$(MAKE) --no-print-directory console
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-long: dev
 	$(BIN)/pytest -m long

@@ -47,7 +47,8 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples(page, start_daemon, web, tmp_path, provider, model):
-    env = environment(start_daemon(POLICY, **with_model(provider)))
+    talks_to_a_model = any("thread" in text for _, text in examples(page))
+    env = environment(start_daemon(POLICY, **with_model(provider) if talks_to_a_model else {}))
     for language, text in examples(page)[page.name == "README.md" :]:
         command = [*{"python": ["python", "-c"], "sh": ["bash", "-ec"]}[language], local(text, web)]
         run = subprocess.run(

@@ -3,38 +3,33 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness import ROOT
 from tests.harness.daemon import Daemon
 from tests.harness.provider import with_model
 from tests.harness.watching import finish
 
 
-def test_it_works_from_a_wheel_and_from_a_git_url(tmp_path):
+@pytest.mark.parametrize("kind", ["wheel", pytest.param("git URL", marks=pytest.mark.long)])
+def test_it_works_when_installed_from(kind, tmp_path):
     def sh(*command):
         subprocess.run(command, cwd=tmp_path, check=True)
 
     sh("git", "clone", "-q", ROOT, "clone")
     sh(sys.executable, "-m", "venv", "env")
-    sh("env/bin/pip", "wheel", "-q", "--no-deps", "./clone")
-    (tmp_path / "clone/agent/console/dist").rename(tmp_path / "built")
-    for number, source in enumerate([next(tmp_path.glob("*.whl")), f"git+file://{tmp_path}/clone"]):
-        again = ["--no-deps", "--force-reinstall"] * number
-        sh(
-            "env/bin/pip",
-            "install",
-            "-q",
-            "--no-compile",
-            "-c",
-            ROOT / "constraints.txt",
-            *again,
-            source,
-        )
-        daemon = Daemon(tmp_path / f"home{number}", pool_size=0)
-        daemon.program = (tmp_path / "env/bin/sandboxd",)
-        with daemon:
-            assert daemon.cli("exec", "t", "--", "echo hi", cwd=tmp_path).stdout == "hi\n"
-            assert daemon.client.sandbox("t").run_python("6 * 7").text == "42"
-            assert "/assets/" in daemon.http.get("/").text
+    source = f"git+file://{tmp_path}/clone"
+    if kind == "wheel":
+        sh("env/bin/pip", "wheel", "-q", "--no-deps", "./clone")
+        (tmp_path / "clone/agent/console/dist").rename(tmp_path / "built")
+        source = next(tmp_path.glob("*.whl"))
+    sh("env/bin/pip", "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt", source)
+    daemon = Daemon(tmp_path / "home", pool_size=0)
+    daemon.program = (tmp_path / "env/bin/sandboxd",)
+    with daemon:
+        assert daemon.cli("exec", "t", "--", "echo hi", cwd=tmp_path).stdout == "hi\n"
+        assert daemon.client.sandbox("t").run_python("6 * 7").text == "42"
+        assert "/assets/" in daemon.http.get("/").text
 
 
 def test_importing_the_client_loads_no_server_code():

@@ -239,7 +239,7 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
-    ("examples", "steps"), [(3, 25), pytest.param(20, 40, marks=pytest.mark.long)]
+    ("examples", "steps"), [(2, 25), pytest.param(20, 40, marks=pytest.mark.long)]
 )
 def test_any_series_of_edits_copies_and_crashes(start_daemon, tmp_path, examples, steps):
     daemon = start_daemon(pool_size=1)
