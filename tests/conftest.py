@@ -1,6 +1,7 @@
 """The fixtures that tests in every directory share."""
 
 import itertools
+import resource
 import ssl
 from contextlib import ExitStack, suppress
 
@@ -16,6 +17,10 @@ from tests.harness.watching import finish, texts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A login usually allows 1,024 open files, and the tests' servers hold more connections than that.
+_, _most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (_most_files, _most_files))
 
 POLICY = """
 deny = ["forbidden.test"]

@@ -281,10 +281,10 @@ def test_the_docs_name_no_model_that_is_being_retired():
     pages = [
         ROOT / "README.md",
         ROOT / "agent/sandboxd_agent/loop/runs.py",
-        *ROOT.glob("docs/*"),
+        *ROOT.glob("docs/*.md"),
         *ROOT.glob("deploy/*"),
     ]
-    text = "".join(page.read_text() for page in pages if page.suffix != ".png")
+    text = "".join(page.read_text() for page in pages)
     named = set(re.findall(r"\b(anthropic|openai|google):([a-z][\w.-]*\w)", text))
     assert named
     for provider, name in named:
