@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from sandboxd.client import Client, Sandbox
+from sandboxd.config.files import is_toml
 from sandboxd.errors import Conflict, ConnectionFailed, Invalid
 from sandboxd.protocol.records import check_id
 
@@ -43,7 +44,7 @@ def check(path: Path | None) -> None:
         reading.require_good()
         print(f"{len(reading.policies)} policies and {len(reading.bundles)} bundles are good.")
         return
-    if path.suffix.lower() != ".toml" or path.name[0] in ".#":
+    if not is_toml(path):
         raise Invalid(f"{path} would be ignored: a policy's file is named NAME.toml.")
     reading = PolicySet(path.parent.parent if path.parent.name == "bundles" else path.parent)
     if problem := reading.problems.get(path):

@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from sandboxd.errors import ConnectionFailed, ConnectionLost, from_problem
 from sandboxd.protocol.frames import EVENT, MESSAGE
-from sandboxd.protocol.records import Chunk, CommandInfo, PythonResult, Result, check_id
+from sandboxd.protocol.records import STREAMS, Chunk, CommandInfo, PythonResult, Result, check_id
 
 from .daemon_api import DaemonApi
 from .decoding import record
-from .output import ACCEPT_FRAMES, STREAMS, Position, frames
+from .output import ACCEPT_FRAMES, Position, frames
 
 
 class AsyncCommand:

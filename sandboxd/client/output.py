@@ -2,12 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from sandboxd.protocol.frames import HEADER, MESSAGE, STDERR, STDOUT
-from sandboxd.protocol.records import FRAMES_TYPE, Chunk, Stream, unfinished
+from sandboxd.protocol.frames import HEADER, MESSAGE
+from sandboxd.protocol.records import FRAMES_TYPE, STREAMS, Chunk, Stream, unfinished
 
 ACCEPT_FRAMES = {"Accept": FRAMES_TYPE}
 """The header that asks the daemon for frames instead of JSON."""
-STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
 
 
 class Position:

@@ -14,7 +14,10 @@ def list_directory(directory: Path) -> list[Path]:
         return []
 
 
+def is_toml(path: Path) -> bool:
+    """Whether a file is named NAME.toml, in any letter case, and is no editor's lock or backup."""
+    return path.suffix.lower() == ".toml" and path.name[0] not in ".#"
+
+
 def toml_files(directory: Path) -> list[Path]:
-    """List the files named NAME.toml, in any letter case, but no editor's lock or backup."""
-    paths = list_directory(directory)
-    return [path for path in paths if path.suffix.lower() == ".toml" and path.name[0] not in ".#"]
+    return [path for path in list_directory(directory) if is_toml(path)]

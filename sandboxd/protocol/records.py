@@ -13,6 +13,7 @@ from enum import StrEnum
 from typing import Generic, Literal, TypeVar
 
 from ..errors import Invalid
+from .frames import STDERR, STDOUT
 from .frozen import Frozen
 
 T = TypeVar("T")
@@ -242,6 +243,8 @@ def _exact(text: str, encoded: str | None) -> bytes:
 
 
 Stream = Literal["stdout", "stderr"]
+STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
+"""The stream to which each kind of output frame belongs."""
 
 
 class Skip(Frozen):

@@ -38,6 +38,6 @@ class Services:
         self.ports = PortService(sandboxes, gate.permissions, previews)
         self.checkpoints = CheckpointService(sandboxes, gate.permissions, checkpoints)
         self.network = NetworkService(sandboxes, gate)
-        self.policies = PolicyService(sandboxes, gate.permissions, gate)
+        self.policies = PolicyService(sandboxes, gate)
         self.tokens = TokenService(tokens)
         self.host = HostService(sandboxes, checkpoints, gate.questions, backup)

@@ -1,12 +1,9 @@
 """Use cases for network policies: choosing one, asking what it says, and editing their files."""
 
-from dataclasses import dataclass
-
 from pydantic import Field
 
 from sandboxd.access.caller import Caller, takes
 from sandboxd.config.templates import DEFAULT
-from sandboxd.egress.approvals.permissions import Permissions
 from sandboxd.egress.proxy.gate import Gate
 from sandboxd.egress.rules.names import Target
 from sandboxd.protocol.records import Explanation, Page, PolicyFile, PolicyKind, Role, SandboxInfo
@@ -29,11 +26,9 @@ class Edit(Document):
     )
 
 
-@dataclass
 class PolicyService:
-    sandboxes: Sandboxes
-    permissions: Permissions
-    gate: Gate
+    def __init__(self, sandboxes: Sandboxes, gate: Gate) -> None:
+        self.sandboxes, self.gate, self.permissions = sandboxes, gate, gate.permissions
 
     @takes(Role.RUNNER)
     async def choose_policy(self, caller: Caller, thread: Thread, body: Choice) -> SandboxInfo:

@@ -14,8 +14,8 @@ from sandboxd.api.routes import Routes
 from sandboxd.api.streaming import Streamed
 from sandboxd.errors import SandboxdError, to_problem
 from sandboxd.protocol.frames import EVENT, MESSAGE, frame
-from sandboxd.protocol.records import FRAMES_TYPE, CommandInfo, Skip
-from sandboxd.sandboxes.calls.commands import STREAMS, CommandId, OutputEvent
+from sandboxd.protocol.records import FRAMES_TYPE, STREAMS, CommandInfo, Skip
+from sandboxd.sandboxes.calls.commands import CommandId, OutputEvent
 from sandboxd.services.commands import CommandService
 from sandboxd.services.inputs import Offset, Thread
 

@@ -13,16 +13,22 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from sandboxd.errors import Forbidden, Invalid, SandboxFailed
-from sandboxd.protocol.frames import DISPLAY, EVENT, STDERR, STDOUT
+from sandboxd.protocol.frames import DISPLAY, EVENT
 from sandboxd.protocol.layout import STDIN_PREFIX
-from sandboxd.protocol.records import CommandInfo, Result, Skip, Stream, check_id, unfinished
+from sandboxd.protocol.records import (
+    STREAMS,
+    CommandInfo,
+    Result,
+    Skip,
+    check_id,
+    unfinished,
+)
 from sandboxd.sandboxes.lifecycle.sandbox import Sandbox
 from sandboxd.sandboxes.link.call import GuestCall, parse
 
 MAX_OUTPUT = 64 << 20
 _LOSSLESS_BUFFER = 32 << 20  # Room for what may be in flight when a connection breaks.
 _MAX_LISTED = 2000
-STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
 
 
 def _without_nul(text: str) -> str:
