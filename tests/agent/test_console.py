@@ -88,6 +88,44 @@ def test_ask_approve_steer_reload_and_fork(agent, thread, page, open_page, model
     expect(log).not_to_contain_text("Thinking")
 
 
+ON_FIRST_DRAW = """new MutationObserver((_, observer) => {
+  if (!document.querySelector("h1")) return;
+  observer.disconnect();
+  %s;
+}).observe(document, {childList: true, subtree: true})"""
+
+
+@pytest.mark.parametrize(
+    ("action", "appears"),
+    [
+        ("location.hash = '/members'", "h1:text('Members')"),
+        ("dispatchEvent(new KeyboardEvent('keydown', {key: 'k', ctrlKey: true}))", "dialog"),
+        ("document.querySelector('.bar button').click()", ".app.menu"),
+    ],
+    ids=["address", "shortcut", "menu"],
+)
+def test_what_is_done_the_moment_the_console_appears_counts(open_page, agent, action, appears):
+    page = open_page(agent.cli("console").stdout)
+    page.add_init_script(ON_FIRST_DRAW % action)
+    page.reload()
+    expect(page.locator(appears)).to_be_visible()
+
+
+def test_a_run_that_ends_while_its_page_loads_is_shown_as_ended(page, thread, model):
+    model.will(Step("Done.", fault="hang"))
+    thread.send("Go.")
+    expect(page.get_by_role("log")).to_contain_text("Done.")
+    page.route(re.compile("/transcript"), lambda route: None)  # Holds the request back.
+    page.reload()
+    header = page.locator(".thread > header")
+    expect(header).to_contain_text("running")
+    model.release.set()
+    thread.wait()
+    page.unroute_all()  # This lets the held request go on.
+    expect(page.get_by_role("log")).to_contain_text("Finished")
+    expect(header).not_to_contain_text("running")
+
+
 def test_stop_asks_about_the_queue(page, thread, model):
     model.will(run("echo $((6 * 7)); sleep 600"))
     say(page, "Go.")

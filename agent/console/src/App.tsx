@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { go, useListener, useRoute } from "./hooks";
 import { Agents } from "./pages/Agents";
 import { Home } from "./pages/Home";
@@ -18,7 +18,7 @@ export function App() {
   const [menu, setMenu] = useState(false);
   const [searching, setSearching] = useState(false);
   const [problem, setProblem] = useState("");
-  useEffect(() => setMenu(false), [page, id]);
+  useLayoutEffect(() => setMenu(false), [page, id]);
   useListener("problem", (event: CustomEvent<string>) => setProblem(event.detail));
   useListener("keydown", (event: KeyboardEvent) => {
     if (event.key !== "k" || !(event.metaKey || event.ctrlKey)) return;

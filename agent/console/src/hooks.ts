@@ -1,5 +1,5 @@
 import { createContext } from "preact";
-import { useContext, useEffect, useState } from "preact/hooks";
+import { useContext, useEffect, useLayoutEffect, useState } from "preact/hooks";
 import { call, type Of } from "./api";
 
 const ROLES = ["viewer", "runner", "builder", "admin"];
@@ -9,11 +9,12 @@ export function useRole(role: Of<"Role">) {
   return ROLES.indexOf(useContext(Me).role) >= ROLES.indexOf(role);
 }
 
-export function useListener(name: string, listener: (event: any) => void, inputs: unknown[] = []) {
-  useEffect(() => {
+/** Listen to the window. `useEffect` would start after the next paint, and miss events until then. */
+export function useListener(name: string, listener: (event: any) => void) {
+  useLayoutEffect(() => {
     addEventListener(name, listener);
     return () => removeEventListener(name, listener);
-  }, inputs);
+  }, []);
 }
 
 /** Have everything on the page fetch its data again. */

@@ -1,6 +1,6 @@
 // The small parts that pages are made of.
 import type { ComponentChildren, JSX } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Of } from "./api";
 import { act, useRole } from "./hooks";
 
@@ -71,7 +71,7 @@ export function Dialog({
   children,
 }: Children & { title: string; onClose(): void }) {
   const element = useRef<HTMLDialogElement>(null);
-  useEffect(() => element.current!.showModal(), []);
+  useLayoutEffect(() => element.current!.showModal(), []);
   return (
     <dialog ref={element} onClose={onClose} aria-label={title}>
       <header class="row">

@@ -48,6 +48,7 @@ export function useEvents(id: string) {
     page().then(
       (latest) => {
         setEvents(latest);
+        refresh(); // What the page has fetched so far may be older than these events.
         const path = `/threads/${id}/events?live=true&after=${latest.at(-1)?.id ?? 0}`;
         follow(path, stop.signal, onEvent, setConnected);
       },
