@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -169,9 +170,7 @@ class _Chat:
                 if part["type"] == "call":
                     print(f"$ {escape(part['name'])} {_one_line(part['arguments'])}")
         elif event.type == "result":
-            lines = data["text"].splitlines()[-_RESULT_LINES:]
-            if printed := self._printed_output.splitlines():  # Its last lines may not have come.
-                lines = [line for line in lines if line not in printed]
+            lines = _unseen_end(data["text"], self._printed_output)
             if data["images"]:
                 lines.append(f"[{len(data['images'])} images]")
             print("".join(f"  {escape(line[:200])}\n" for line in lines), end="")
@@ -187,6 +186,21 @@ class _Chat:
             tell(f"The run ended ({data['status'].replace('_', ' ')}): {data['reason']}")
         if event.type in ("reply", "result"):
             self._printed_reply, self._printed_output = "", ""
+
+
+def _unseen_end(result: str, printed: str) -> list[str]:
+    """Return those of a result's last lines that were not `printed` while its command ran.
+
+    Each printed line accounts for one equal line, so a repeat that came late is still returned.
+    """
+    lines = result.splitlines()
+    seen = Counter(printed.splitlines()) - Counter(lines[:-_RESULT_LINES])
+    unseen = []
+    for line in lines[-_RESULT_LINES:]:
+        seen[line] -= 1
+        if seen[line] < 0:
+            unseen.append(line)
+    return unseen
 
 
 def _one_line(arguments: str) -> str:
