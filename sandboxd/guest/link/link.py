@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from ...protocol.frames import CALL, CONTROL, DIAL, MESSAGE, json_frame
 from ...protocol.layout import LINK_DIR, SOCKET_NAME
-from ..system.loop import Callback
+from ...transfer.relay import Callback
 from .connection import Connection, Hangup, Refused, readable
 
 _SEND_BUFFER = 1 << 20

@@ -2,9 +2,8 @@
 
 import select
 import threading
-from collections.abc import Callable
 
-Callback = Callable[[], object]
+from ...transfer.relay import Callback
 
 _BROKEN = select.EPOLLERR | select.EPOLLHUP
 
