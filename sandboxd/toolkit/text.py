@@ -1,4 +1,4 @@
-"""Makes a program's output fit for a model to read."""
+"""Makes a program's output fit for a model or a person to read."""
 
 import re
 
@@ -21,6 +21,11 @@ def fenced(text: str) -> str:
     """Return the text as a Markdown code block, which nothing in the text can end."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def as_plain_lines(output: str) -> str:
+    """Return the output without colours, and with each state of a progress bar on its own line."""
+    return re.sub(r"\r\n?", "\n", re.sub(_ESCAPE, "", output))
 
 
 class _Line:

@@ -13,6 +13,7 @@ from sandboxd.cli import questions
 from sandboxd.cli.arguments import PATH
 from sandboxd.cli.printing import complain, escape, escape_lines, tell
 from sandboxd.errors import ConnectionFailed, Invalid, NotFound, SandboxdError, Unauthorized
+from sandboxd.toolkit.text import as_last_drawn, as_plain_lines
 from sandboxd_agent.client import Client, Thread
 from sandboxd_agent.records import Event, Request
 
@@ -160,7 +161,7 @@ class _Chat:
             print(escape_lines(data["text"]), end="", flush=True)
         elif event.type == "live":
             self._printed_output = (self._printed_output + data["text"])[-_REMEMBERED_OUTPUT:]
-            print(escape_lines(data["text"]), end="", flush=True)
+            print(escape_lines(as_plain_lines(data["text"])), end="", flush=True)
         elif event.type == "message" and replay:
             print(f"> {escape_lines(data['text'])}")
         elif event.type == "reply":
@@ -173,7 +174,7 @@ class _Chat:
             lines = _unseen_end(data["text"], self._printed_output)
             if data["images"]:
                 lines.append(f"[{len(data['images'])} images]")
-            print("".join(f"  {escape(line[:200])}\n" for line in lines), end="")
+            print("".join(f"  {_shortened(line)}\n" for line in lines), end="")
         elif event.type == "images_left_out":
             tell(f"The model was told: {data['text']}")
         elif event.type == "tool_left_out":
@@ -192,10 +193,13 @@ def _unseen_end(result: str, printed: str) -> list[str]:
     """Return those of a result's last lines that were not `printed` while its command ran.
 
     Each printed line accounts for one equal line, so a repeat that came late is still returned.
+    A first line says so if earlier ones are left out.
     """
     lines = result.splitlines()
-    seen = Counter(printed.splitlines()) - Counter(lines[:-_RESULT_LINES])
-    unseen = []
+    seen = Counter(as_last_drawn(printed).splitlines())  # The result has been drawn likewise.
+    earlier = Counter(lines[:-_RESULT_LINES])
+    unseen = ["[Earlier lines are in the transcript.]"] if earlier - seen else []
+    seen -= earlier
     for line in lines[-_RESULT_LINES:]:
         seen[line] -= 1
         if seen[line] < 0:
@@ -203,8 +207,13 @@ def _unseen_end(result: str, printed: str) -> list[str]:
     return unseen
 
 
+def _shortened(text: str) -> str:
+    """Return the text as one safe line, which ends in "..." if it had to be cut."""
+    return escape(text if len(text) <= 300 else text[:300] + "...")
+
+
 def _one_line(arguments: str) -> str:
     """Return the values in a tool call's JSON arguments as one short line."""
     with suppress(ValueError, AttributeError):
         arguments = " ".join(map(str, json.loads(arguments).values()))
-    return escape(arguments[:300])
+    return _shortened(arguments)
