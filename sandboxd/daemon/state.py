@@ -24,7 +24,7 @@ def claim(state: Path) -> Iterator[None]:
         try:
             os.lockf(lock.fileno(), os.F_TLOCK, 0)
         except (BlockingIOError, PermissionError):
-            raise SetupError(f"Another sandboxd is already serving {state}.") from None
+            raise SetupError(f"A daemon is already serving {state}. Stop it first.") from None
         (state / discovery.URL).unlink(missing_ok=True)
         yield
 

@@ -10,7 +10,7 @@ export function Members() {
   return (
     <Page
       title="Members"
-      about="A viewer reads. A runner also runs. A builder also edits agents. An admin also manages members and policies."
+      about="A viewer can only look. A runner also runs code and agents. A builder also edits agents. An admin also manages members and policies."
     >
       <Table
         rows={useList<Of<"Token">>("/tokens")}

@@ -9,7 +9,10 @@ export function Network() {
   const log = useList<Of<"LogEntry">>("/log?limit=200", 2);
   const link = (thread: string) => <a href={`#/sandboxes/${thread}`}>{thread}</a>;
   return (
-    <Page title="Network" about="What sandboxes ask for, and what became of each connection.">
+    <Page
+      title="Network"
+      about="The domains that sandboxes are asking to reach, and a log of their connections."
+    >
       <h2>Questions</h2>
       {questions?.length === 0 && <Empty>No sandbox is waiting for an answer.</Empty>}
       {questions?.map((question) => (

@@ -22,7 +22,7 @@ export function Policies() {
   return (
     <Page
       title="Policies"
-      about="What a sandbox may reach without asking, and what it never may. A saved edit holds at once."
+      about="A policy says which domains a sandbox may reach without asking, and which it may never reach. An edit takes effect when you save it."
     >
       <select
         aria-label="File"

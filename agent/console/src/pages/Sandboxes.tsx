@@ -18,13 +18,13 @@ export function Sandboxes({ id }: { id?: string }) {
   return (
     <Page
       title="Sandboxes"
-      about="All of this workspace's, whether an agent or another program uses them. Looking wakes none."
+      about="Every sandbox in this workspace, whether an agent or another program uses it. This list does not wake them."
     >
       <Table
         rows={usage}
         empty="A thread gets its sandbox on first use."
         columns={{
-          Thread: ({ thread }) => (
+          Sandbox: ({ thread }) => (
             <a href={`#/sandboxes/${thread}`}>{titles.get(thread) ?? thread}</a>
           ),
           State: (each) => <Badge state={each.state} />,
