@@ -48,10 +48,11 @@ def test_a_state_that_has_moved_keeps_its_sandboxes(start_daemon, tmp_path):
 
 
 def test_what_an_older_database_does_not_know_is_kept_for_the_operator(start_daemon, tmp_path):
-    daemon = start_daemon(pool_size=1, templates={"small": 'memory = "128MiB"'})
-    until(daemon.pool)
-    daemon.kill()  # So the older state is from when the first of these threads was in the pool.
-    shutil.copytree(daemon.state, tmp_path / "older", ignore=shutil.ignore_patterns("socket"))
+    # No pool yet: the kill below could cut short the removal of its container, and leave a stray.
+    daemon = start_daemon(templates={"small": 'memory = "128MiB"'})
+    daemon.stop()
+    shutil.copytree(daemon.state, tmp_path / "older")
+    daemon.settings["pool_size"] = 1
     daemon.start()
     until(daemon.pool)
     first, second = map(daemon.client.sandbox, ["first", "second"])
@@ -59,6 +60,7 @@ def test_what_an_older_database_does_not_know_is_kept_for_the_operator(start_dae
     second.wake(template="small", project="p")
     second.exec("echo shared >/project/f")
     second.sleep(deep=True)
+    until(daemon.pool)
     daemon.kill()
     shutil.rmtree(daemon.state)
     shutil.copytree(tmp_path / "older", daemon.state)
