@@ -1,5 +1,6 @@
 """Commands that work on this host itself, and not through a daemon."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -24,9 +25,12 @@ _POLICIES = click.Option(
 @click.option("--allow-root", is_flag=True, default=None, help="Let callers run commands as root.")
 def serve(**options: object) -> None:
     """Run the daemon. Each option can also be set by a variable, such as SANDBOXD_PORT."""
+    gc.disable()  # Collections during these imports find little, and slow the start by a tenth.
     from sandboxd.config.settings import load
     from sandboxd.daemon import server
 
+    gc.freeze()
+    gc.enable()
     extension = click.get_current_context().obj
     server.serve(load(**options), extension)
 
