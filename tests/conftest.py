@@ -32,6 +32,12 @@ deny = ["forbidden.test"]
 _threads = (f"thread-{n}" for n in itertools.count())
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the files that ask for more time, so that no worker ends on one alone."""
+    slow = {item.path for item in items if item.get_closest_marker("timeout")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture(scope="session")
 def authority(tmp_path_factory):
     """A certificate authority for the tests' servers. Its certificate is in the file `path`."""
