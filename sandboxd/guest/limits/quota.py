@@ -42,6 +42,11 @@ def _free() -> int:
     return status.f_bavail * status.f_frsize
 
 
+def _written_by_ended_processes() -> int:
+    """Return the bytes that the guest's reaped descendants wrote. Linux counts in blocks of 512."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock * 512
+
+
 def room_on_host() -> int:
     """Return the bytes that are free on the host's disk, less its reserve. It may be negative."""
     return _free() - _HOST_RESERVE
@@ -61,7 +66,8 @@ class Quota:
         """Whether the container has only just been made. An older one may be full already."""
         self._free, self._free_inodes = _free(), os.statvfs(HOME).f_favail
         self._consumed = 0
-        """The bytes that have gone from the whole file system since the last measure."""
+        """The bytes that may have been written since the last measure."""
+        self._written_before_measure = 0
         self._allocated_at = 0.0
         self._refused_allocation = False
         self._is_lifted = False
@@ -79,6 +85,9 @@ class Quota:
             free, inodes = status.f_bavail * status.f_frsize, status.f_favail
             self._consumed += max(0, self._free - free, (self._free_inodes - inodes) * _BLOCK)
             self._free, self._free_inodes = free, inodes
+            # The free space hides our writes if another sandbox deletes files at the same time.
+            written = _written_by_ended_processes() - self._written_before_measure
+            self._consumed = max(self._consumed, written)
             known = self.used if self.measured_at or self._is_new else self.limit
             room = min(self.limit - known, free + self._consumed - _HOST_RESERVE)
             return max(room, _SLACK) - self._consumed
@@ -154,6 +163,7 @@ class Quota:
         """Add up the sandbox's files, and restrict or allow writing as the sum requires."""
         with self._lock, privileges.reading_any_file():
             self._consumed = 0
+            self._written_before_measure = _written_by_ended_processes()
             self._free = _free()
             seen: set[int] = set()
             used = _size_below(HOME, 0, seen) + _size_below("/", self._first_start, seen)
