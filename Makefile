@@ -45,12 +45,12 @@ dev: setup $(PYTHON_DEV_PACKAGES)
 	@$(BIN)/python -m compileall -q agent/sandboxd_agent sandboxd
 
 # On a new machine, the tools are installed and the linters run while the image is being built.
-# The workers take the files in the order that tests/conftest.py gives. By itself, pytest would
-# start with the files that have the most tests, and leave slow ones for the end.
+# Three workers keep two cores busy, as tests often wait. They take the files in the order that
+# tests/conftest.py gives, where pytest would start with those that have the most tests.
 test:
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync=target dev lint
 	@$(MAKE) --no-print-directory console
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-long: dev
 	$(BIN)/pytest -m long
