@@ -200,8 +200,11 @@ def test_the_most_specific_timeout_wins_and_waiting_does_not_count(start_daemon,
         assert database.execute("select seconds from runs where ended_at is null").fetchone() == (
             spent,
         )
-        database.execute("update runs set seconds = 597, started_at = started_at - 86400")
+        database.execute("update runs set seconds = 595, started_at = started_at - 86400")
     daemon.start()
+    # Loading the model's library and waking the sandbox must not use up the seconds that are left.
+    daemon.client.create_thread(model=daemon.settings["model"])
+    daemon.client.sandbox(thread.id).wake()
     thread.answer(thread.requests()[0], text="Yes.")
     ended = thread.wait()
     assert ended.status == "timed_out" and "10 minutes" in ended.reason
