@@ -46,7 +46,7 @@ dev: setup $(PYTHON_DEV_PACKAGES)
 
 # On a new machine, the tools are installed and the linters run while the image is being built.
 # Three workers keep two cores busy, as tests often wait. They take the files in the order that
-# tests/conftest.py gives, where pytest would start with those that have the most tests.
+# tests/conftest.py gives. Without --no-loadscope-reorder, files with many tests would go first.
 test:
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync=target dev lint
 	@$(MAKE) --no-print-directory console

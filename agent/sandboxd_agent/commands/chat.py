@@ -196,7 +196,7 @@ def _unseen_end(result: str, printed: str) -> list[str]:
     A first line says so if earlier ones are left out.
     """
     lines = result.splitlines()
-    seen = Counter(as_last_drawn(printed).splitlines())  # The result has been drawn likewise.
+    seen = Counter(as_last_drawn(printed).splitlines())  # A result has no colours or redraws.
     earlier = Counter(lines[:-_RESULT_LINES])
     unseen = ["[Earlier lines are in the transcript.]"] if earlier - seen else []
     seen -= earlier

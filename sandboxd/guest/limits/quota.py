@@ -68,6 +68,7 @@ class Quota:
         self._consumed = 0
         """The bytes that may have been written since the last measure."""
         self._written_before_measure = 0
+        """What `_written_by_ended_processes` returned when the last measure began."""
         self._allocated_at = 0.0
         self._refused_allocation = False
         self._is_lifted = False
